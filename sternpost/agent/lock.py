@@ -13,13 +13,15 @@ from dataclasses import dataclass
 
 from .codec import decode, encode
 from .etcd.client import Etcd
-from .system import StepError, wait_for
+from .system import FinalError, StepError, wait_for
 
 PREFIX = "/sternpost/lock/"
 # Queues for work that one host does for all. A stuck reboot must not stop the backups.
 BACKUP_TURN = "/sternpost/backup-turn/"
 REBOOT_TURN = "/sternpost/reboot-turn/"
 _LEASE_SECONDS = 30
+_ASKING_SECONDS = 5  # enough for an election
+_NO_LEASE = "0"
 
 
 @dataclass(frozen=True)
@@ -43,16 +45,48 @@ def blocker(places: list[Place], mine: Place) -> Place | None:
     raise StepError("our place in the lock's queue has lapsed")
 
 
+@dataclass(frozen=True)
+class Held:
+    """A place that got the lock. It loses it when its lease lapses, and to `sternpost unlock`."""
+
+    etcd: Etcd
+    place: Place
+    lease: str
+    prefix: str
+
+    def require(self) -> None:
+        """Asks etcd now. Call it last before anything stops."""
+        try:
+            wait_for("etcd to confirm it", self._confirm, _ASKING_SECONDS)
+        except StepError as error:
+            work = f"{self.place.holder} ({self.place.purpose})"
+            raise FinalError(f"{work} stops here, as it may have lost the cluster lock: {error}") from None
+
+    def _confirm(self) -> bool:
+        # etcd deletes the keys of a lapsed lease a little later.
+        if (
+            self.lease != _NO_LEASE
+            and int(self.etcd.call("lease/timetolive", ID=self.lease).get("TTL", 0)) <= 0
+        ):
+            raise FinalError("its lease has lapsed")
+        places = queue(self.etcd, self.prefix)
+        if self.place not in places:
+            raise FinalError("its place in the queue is gone, as after `sternpost unlock`")
+        if other := blocker(places, self.place):
+            raise FinalError(f"{other.holder} holds it ({other.purpose})")
+        return True
+
+
 def take(
     etcd: Etcd,
     holder: str,
     purpose: str,
     *,
     wait: float,
-    lease: str = "0",
+    lease: str = _NO_LEASE,
     group: str = "",
     prefix: str = PREFIX,
-) -> None:
+) -> Held:
     """Without a lease the lock outlives this process, and a reboot, until `release`."""
     mine = Place(holder, purpose, group or f"{holder}/{purpose}", time.time())
 
@@ -70,6 +104,7 @@ def take(
         with contextlib.suppress(StepError):
             release(etcd, holder, purpose, prefix)
         raise
+    return Held(etcd, mine, lease, prefix)
 
 
 def release(etcd: Etcd, holder: str, purpose: str, prefix: str = PREFIX) -> None:
@@ -86,7 +121,7 @@ def is_queued(etcd: Etcd, holder: str, purpose: str) -> bool:
 
 
 @contextlib.contextmanager
-def held(etcd: Etcd, holder: str, purpose: str, *, wait: float = 600, prefix: str = PREFIX) -> Iterator[None]:
+def held(etcd: Etcd, holder: str, purpose: str, *, wait: float = 600, prefix: str = PREFIX) -> Iterator[Held]:
     """Holds the lock for as long as this process lives in the block."""
     lease = wait_for("etcd to accept a write", lambda: etcd.grant(_LEASE_SECONDS), min(wait, 60))
     done = threading.Event()
@@ -98,8 +133,7 @@ def held(etcd: Etcd, holder: str, purpose: str, *, wait: float = 600, prefix: st
 
     threading.Thread(target=renew, daemon=True).start()
     try:
-        take(etcd, holder, purpose, wait=wait, lease=lease, prefix=prefix)
-        yield
+        yield take(etcd, holder, purpose, wait=wait, lease=lease, prefix=prefix)
     finally:
         done.set()
         with contextlib.suppress(StepError):

@@ -12,13 +12,28 @@ from sternpost.agent.etcd.client import Etcd
 class MemoryEtcd(Etcd):
     def __init__(self):
         self.stored = {}
+        self.leases = {}  # the seconds that each has left
+        self.leased = {}  # key -> lease
 
-    def call(self, path, key, value="", range_end="", limit=None, lease="0"):
+    def call(self, path, **body):
+        return self._lease(path, **body) if path.startswith("lease/") else self._key(path, **body)
+
+    def _lease(self, path, **body):
+        if path == "lease/grant":
+            lease = str(len(self.leases) + 1)
+            self.leases[lease] = body["TTL"]
+            return {"ID": lease}
+        if path == "lease/revoke":
+            self.leases[body["ID"]] = -1
+            self.stored = {key: text for key, text in self.stored.items() if self.leased[key] != body["ID"]}
+        return {"TTL": str(self.leases[body["ID"]])}
+
+    def _key(self, path, key, value="", range_end="", limit=None, lease="0"):
         first = b64decode(key)
         end = b64decode(range_end) or first + b"\0"
         found = [one for one in sorted(self.stored) if first <= one < end][:limit]
         if path == "kv/put":
-            self.stored[first] = value
+            self.stored[first], self.leased[first] = value, lease
         elif path == "kv/deleterange":
             self.stored = {one: text for one, text in self.stored.items() if one not in found}
         else:
