@@ -185,5 +185,5 @@ class Cluster(pulumi.ComponentResource):
             "workers": logins(self._nodes, kubernetes.workers if kubernetes else {}),
             "former": former | logins(self._members, retired),
             "node_names": self.kubernetes.node_names if self.kubernetes else [],
-            "restore_keys": self.pki.restore_keys() if kubernetes else {},
+            "restore_keys": self.pki.restore_keys(),
         }

@@ -11,6 +11,7 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from pydantic import SecretStr
 
+from sternpost.agent.paths import BACKUP_KEY
 from sternpost.config.pki import Authority, PkiSettings, Rotation
 from sternpost.render import kubeadm
 
@@ -66,6 +67,8 @@ class Pki(pulumi.ComponentResource):
         )
         if args.etcd:
             self._make_etcd_authorities()
+            #: Authenticates backups. Apart from the CAs, so that a rotation leaves old backups signed.
+            self.backup_key: Text = self._symmetric_key("backup", args.settings.backup_key, args.protect)
         if args.kubernetes:
             self._make_kubernetes_keys()
         self.register_outputs({})
@@ -98,8 +101,8 @@ class Pki(pulumi.ComponentResource):
         )
         generations = in_use(rotation)
         self.encryption_keys = [
-            self._encryption_key(
-                generation,
+            self._symmetric_key(
+                f"encryption-{generation}",
                 settings.encryption_key
                 if generation == rotation.generation
                 else settings.previous_encryption_key,
@@ -117,10 +120,11 @@ class Pki(pulumi.ComponentResource):
             return tls.PrivateKey(f"{self._name}-{what}-key", algorithm="RSA", rsa_bits=2048, opts=opts)
         return tls.PrivateKey(f"{self._name}-{what}-key", algorithm="ECDSA", ecdsa_curve="P256", opts=opts)
 
-    def _encryption_key(self, generation: int, own: SecretStr | None, protect: bool) -> Text:
+    def _symmetric_key(self, what: str, own: SecretStr | None, protect: bool) -> Text:
+        """32 bytes in base64."""
         if own:
             return _secret(own)
-        seed = self._key(f"encryption-{generation}", protect=protect).private_key_pem
+        seed = self._key(what, protect=protect).private_key_pem
         return seed.apply(lambda pem: base64.b64encode(hashlib.sha256(pem.encode()).digest()).decode())
 
     def _authority(
@@ -189,6 +193,7 @@ class Pki(pulumi.ComponentResource):
             ),
             "peer.crt": self._leaf(f"{member}-peer", ca, key, addresses=[address]),
             "client.crt": self._leaf(f"{member}-agent", ca, key),
+            BACKUP_KEY.name: self.backup_key,
         }
 
     def etcd_client(self, user: str) -> Pair:
@@ -234,7 +239,11 @@ class Pki(pulumi.ComponentResource):
 
     def restore_keys(self) -> pulumi.Output[dict[str, object]]:
         """The `pki` block with which another stack can read this one's backups."""
-        keys = {
+        keys: dict[str, object] = {"backupKey": self.backup_key} if self._args.etcd else {}
+        return pulumi.Output.secret(keys | (self._kubernetes_keys() if self._args.kubernetes else {}))
+
+    def _kubernetes_keys(self) -> dict[str, object]:
+        keys: dict[str, object] = {
             "kubernetesCa": vars(self.kubernetes_ca),
             "frontProxyCa": vars(self.front_proxy_ca),
             "serviceAccountKey": self.service_account_key,
@@ -243,4 +252,4 @@ class Pki(pulumi.ComponentResource):
         if self.encryption_keys[1:]:  # in the middle of a rotation, Secrets may be under either
             keys["previousEncryptionKey"] = self.encryption_keys[1]
             keys["encryptionKeyRotation"] = {"generation": 2, "phase": "reissue"}
-        return pulumi.Output.secret(keys)
+        return keys

@@ -15,6 +15,7 @@ ENVIRONMENT = CONFIG / "environment"
 MACHINE_REVISION = CONFIG / "machine-revision"
 
 ETCD_PKI = CONFIG / "etcd/pki"
+BACKUP_KEY = CONFIG / "etcd/backup.key"
 ETCD_DISK = Path("/var/lib/sternpost-etcd")
 ETCD_DATA = ETCD_DISK / "data"
 # etcd's unit needs this file, so etcd starts neither without its disk nor without the agent's consent.

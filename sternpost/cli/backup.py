@@ -85,7 +85,7 @@ def find(backups: list[Json], name: str | None) -> Json:
 
 def _export(deployment: Deployment, target: Path) -> None:
     if not deployment.restore_keys:
-        raise StepError("this stack has no Kubernetes, so its backups need no keys")
+        raise StepError("this stack has no key for its backups yet; run `pulumi up` first")
     try:
         with open(target, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             yaml.safe_dump(deployment.restore_keys, file)

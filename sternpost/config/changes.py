@@ -231,6 +231,9 @@ def _keys_without_rotation(edit: Edit) -> Iterator[str]:
     if edit.readable("pki") and all(edit.values("kubernetes")):
         for key in ("pki.kubernetesCa", "pki.frontProxyCa", "pki.serviceAccountKey"):
             yield from _same_key(edit, key, key, "put it back")
+    # The record of a release that signed no backups lacks the key, and then there is none to discard.
+    if edit.readable("pki") and edit.in_both(MEMBERS) and "backupKey" in (_at(edit.before, "pki") or {}):
+        yield from _same_key(edit, "pki.backupKey", "pki.backupKey", "put it back")
 
 
 def refusals(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:

@@ -53,6 +53,12 @@ class Backup(Store):
     interval_minutes: int = Field(15, ge=1, le=1440, description="The time between snapshots.")
     keep_hourly: int = Field(24, ge=0, description="For how many hours one backup each is kept.")
     keep_daily: int = Field(14, ge=0, description="For how many days one backup each is kept.")
+    max_size_gib: int | None = Field(
+        None,
+        ge=1,
+        description="The most room that this stack's backups take in a store. "
+        "Default: a quarter of a directory's file system, or 100 GiB in a bucket.",
+    )
 
 
 class RestoreFrom(Store):

@@ -47,6 +47,9 @@ class PkiSettings(Model):
     previous_encryption_key: EncryptionKey | None = Field(
         None, description="Your own encryption key, while a rotation leaves it."
     )
+    backup_key: EncryptionKey | None = Field(
+        None, description="Authenticates etcd's backups. 32 bytes in base64."
+    )
     validity_days: int = Field(365, ge=1, le=3650, description="The lifetime of leaf certificates.")
     renew_before_days: int = Field(90, ge=0, description="How long before its end `pulumi up` renews a leaf.")
     etcd_ca_rotation: Rotation = Field(Rotation(), description="Replaces etcd's CA.")

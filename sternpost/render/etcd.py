@@ -83,6 +83,7 @@ def member(
         for file in ("ca.crt", "server.crt", "peer.crt", "client.crt", "member.key")
     }
     secrets["ca.crt"] = replace(secrets["ca.crt"], restarts="etcd")
+    secrets[paths.BACKUP_KEY.name] = SecretFile(str(paths.BACKUP_KEY))
     secrets |= {file: SecretFile(str(paths.CONFIG / "etcd" / file)) for file in store_secrets(settings)}
     default_store = own_store or Store(directory=str(paths.BACKUPS / site.cluster))
     return Spec(
@@ -115,5 +116,6 @@ def member(
             grace_seconds=settings.recovery_grace_seconds,
             quota_bytes=settings.quota_mib << 20,
             own_disk=own_disk,
+            max_backup_bytes=(settings.backup.max_size_gib or 0) << 30,
         ),
     )

@@ -16,6 +16,7 @@ _LASTING_KEYS = {
     r"(kubernetes|front-proxy)-ca-\d+(-key)?": "A CA of Kubernetes is discarded, and so all that it signed.",
     r"service-account-key": "The key that signs service account tokens is discarded.",
     r"encryption-\d+-key": "A key that encrypts Secrets is discarded: backups made under it need it.",
+    r"backup-key": "The key that authenticates backups is discarded: all that it signed count as unsigned.",
     r"identity-key": "The stack's identity is discarded: its hosts, disks and backups will refuse it.",
 }
 _AWS_SERVICES = ("autoscaling", "ebs", "ec2", "iam", "lb", "route53", "s3", "ssm", "vpc")

@@ -114,10 +114,10 @@ def _short(name):
     return name.removeprefix("test-")
 
 
-def declare(edits=None, *, config=CONFIG, secret_blocks=(), deployed=None, now=NOW):
+def declare(edits=None, *, config=CONFIG, secret_blocks=(), deployed=None, now=NOW, watch=lambda _: None):
     """The resources by their names, less the cluster's."""
     loaded = load_program_config(from_engine(edited(config, edits or {})), secret_blocks, "sternpost", "test")
-    return _declared(lambda: Cluster("test", ClusterArgs(loaded, deployed or Deployed())), now)
+    return _declared(lambda: watch(Cluster("test", ClusterArgs(loaded, deployed or Deployed()))), now)
 
 
 def declare_replaceable():

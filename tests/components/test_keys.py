@@ -1,5 +1,6 @@
 """Where keys go, what a preview shows of them, and how they are renewed and rotated."""
 
+import base64
 import json
 
 import pytest
@@ -11,6 +12,7 @@ from ..config.samples import ENCRYPTION_KEY, GONE, authority
 from .mocked import NOW, changed, commands, declare, pair
 
 DAY = 86400
+BACKUP_KEY = "B" * 43 + "="
 SMALL = {
     "etcd.members.etcd-b": GONE,
     "etcd.members.etcd-c": GONE,
@@ -74,6 +76,7 @@ def test_no_input_shows_a_users_secret():
 
 def test_own_keys_take_the_place_of_generated_ones():
     pki = OWN | {"serviceAccountKey": pair("own")["key"], "encryptionKey": ENCRYPTION_KEY}
+    pki["backupKey"] = BACKUP_KEY
     declared = declare(SMALL | {"pki": pki})
     assert protected(declared) == {"identity-key"}
     assert declared["etcd-a-peer"].inputs["caCertPem"] == OWN["etcdCa"]["cert"]
@@ -83,12 +86,36 @@ def test_own_keys_take_the_place_of_generated_ones():
     assert secrets["sa.key"] == pair("own")["key"]
     assert ENCRYPTION_KEY in secrets["encryption.yaml"]
     assert not holders(declared, OWN["etcdCa"]["key"])
-    assert not showing(declared, "PRIVATE KEY", ENCRYPTION_KEY)
+    assert sent(declared, "etcd-etcd-a")["backup.key"] == BACKUP_KEY
+    assert not showing(declared, "PRIVATE KEY", ENCRYPTION_KEY, BACKUP_KEY)
+
+
+def test_every_member_and_nobody_else_gets_the_backup_key(plain):
+    key = sent(plain, "etcd-etcd-a")["backup.key"]
+    assert len(base64.b64decode(key, validate=True)) == 32
+    given = {name for name, one in plain.items() if key in json.dumps(one.inputs)}
+    assert given == {f"etcd-etcd-{letter}-certificate-copy" for letter in "abc"}
+    assert not showing(plain, key)
+    place = plain["etcd-etcd-a-stage"].given["secrets"]["backup.key"]
+    assert place == {"path": "/etc/sternpost/etcd/backup.key", "owner": "root", "restarts": ""}
+
+
+@pytest.mark.parametrize(("edits", "count"), [(SMALL, 5), ({"kubernetes": GONE}, 1)])
+def test_the_exported_keys_hold_the_backup_key(edits, count):
+    operations = {}
+    declared = declare(edits, watch=lambda cluster: cluster.outputs["operations"].apply(operations.update))
+    assert len(operations["restore_keys"]) == count
+    assert operations["restore_keys"]["backupKey"] == sent(declared, "etcd-etcd-a")["backup.key"]
+
+
+@pytest.mark.parametrize(("edits", "size"), [({}, 0), ({"etcd.backup.maxSizeGib": 3}, 3 << 30)])
+def test_the_bound_on_backups_reaches_the_members(edits, size):
+    assert declare(SMALL | edits)["etcd-etcd-a-stage"].given["etcd"]["max_backup_bytes"] == size
 
 
 def test_what_cannot_be_made_again_is_protected(plain):
     authorities = ["etcd-ca-1", "kubernetes-ca-1", "front-proxy-ca-1"]
-    keys = [f"{name}-key" for name in [*authorities, "identity", "service-account", "encryption-1"]]
+    keys = [f"{name}-key" for name in [*authorities, "identity", "backup", "service-account", "encryption-1"]]
     assert protected(plain) == {*authorities, *keys}
     assert not protected(declare(SMALL | {"dataProtection": False}))
 

@@ -88,6 +88,7 @@ REFUSED = [
     (HOSTS, {"pki.frontProxyCa": CA}, {"pki": GONE}, "to generated"),
     (HOSTS, {}, {"pki.serviceAccountKey": CA["key"]}, "from generated to your own"),
     (HOSTS, {"pki.encryptionKey": ENCRYPTION_KEY}, {"pki": GONE}, "from your own to generated"),
+    (HOSTS, {}, {"pki.backupKey": ENCRYPTION_KEY}, "pki.backupKey cannot go from generated to your own"),
     (
         HOSTS,
         {"pki.encryptionKey": ENCRYPTION_KEY},
@@ -169,3 +170,9 @@ def test_a_value_that_becomes_secret_is_no_change(base):
     for key in {leaf[: end + 1] for leaf, value in leaves(plain) if value for end in range(len(leaf))}:
         secret = edited(plain, {key: "[secret]"})
         assert refusals(plain, secret) == refusals(secret, plain) == [], key
+
+
+def test_a_stack_that_has_no_backup_key_yet_may_be_given_one():
+    before = load(HOSTS, "test").settled
+    del before["pki"]["backupKey"]
+    assert refusals(before, load(edited(HOSTS, {"pki.backupKey": ENCRYPTION_KEY}), "test").settled) == []

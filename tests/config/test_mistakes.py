@@ -142,6 +142,7 @@ ON_HOSTS = [
     ({"pki.etcdCa": CA, "pki.kubernetesCa": CA}, "give each its own CA"),
     ({"pki.serviceAccountKey": pem(ED25519)}, "give an RSA or ECDSA key"),
     ({"pki.encryptionKey": "c2hvcnQ="}, "is not 32 bytes in base64"),
+    ({"pki.backupKey": "c2hvcnQ="}, "is not 32 bytes in base64"),
     ({"pki.validityDays": 90}, "pki.renewBeforeDays 90 is not below pki.validityDays 90"),
     ({"pki.etcdCaRotation.phase": "trust"}, "raise the generation by one"),
     ({"pki.previousEtcdCa": CA}, "has no use at"),

@@ -84,6 +84,8 @@ def something_to_protect(stack: Stack) -> Iterator[Finding]:
     if stack.etcd.external_endpoints:
         if pki.etcd_ca is not None:
             yield ("pki", "etcdCa"), "has no effect with etcd.externalEndpoints; use etcd.externalTls"
+        if pki.backup_key is not None:
+            yield ("pki", "backupKey"), "has no effect with etcd.externalEndpoints; remove it"
         if pki.etcd_ca_rotation.phase != "drop":
             yield ("pki", "etcdCaRotation", "phase"), "has no effect with etcd.externalEndpoints; remove it"
     if pki.encryption_key_rotation.phase != "drop" and not (
