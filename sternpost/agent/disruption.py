@@ -1,11 +1,13 @@
 """Taking a whole machine down, for a reboot or a replacement: the checks cover every role that it has."""
 
+import contextlib
+
 from . import lock, paths, state
 from .etcd import disk, health
 from .etcd.client import Etcd
 from .kube import api, node, nodes, rolling, static_pods
 from .spec import Spec
-from .system import alone, read_file, say, wait_for
+from .system import StepError, alone, read_file, say, wait_for
 
 _REPLACEMENT_SECONDS = 1800
 
@@ -38,15 +40,31 @@ def gate() -> None:
         rolling.gate(node.name(spec))
 
 
-def step_aside() -> None:
-    """With the lock held: moves the pods, the API server's clients and the leadership elsewhere."""
-    gate()
+def step_aside(held: lock.Held) -> None:
+    """Moves the pods, the API server's clients and the leadership elsewhere. Then the machine may stop."""
+
+    def check() -> None:
+        gate()
+        held.require()
+
+    check()
     if spec := control_plane():
-        nodes.drain(node.name(spec), api.settings(spec).drain_seconds)
-        gate()  # the drain may have taken long
+        nodes.drain(node.name(spec), api.settings(spec).drain_seconds, recheck=check)
         static_pods.stop_gracefully()
+        if spec := member():  # the API server may have taken minutes to stop
+            health.gate(spec)
     if (spec := member()) and spec.etcd:
         health.move_leadership_from(spec.address, spec.etcd.members.values())
+    held.require()
+
+
+def call_off(purpose: str) -> None:
+    """Undoes `step_aside` for a machine that does not stop after all."""
+    static_pods.resume()
+    if spec := control_plane():
+        with contextlib.suppress(StepError):  # the reason for calling off is the news
+            nodes.uncordon(node.name(spec))
+    lock.release(etcd(), name(), purpose)
 
 
 def step_back_in() -> None:
@@ -82,13 +100,12 @@ def replace_machine(revision: str) -> bool:
         return not has_arrived(revision)
     from .aws import instance  # imports botocore
 
-    lock.take(etcd(), name(), "replacement", wait=600, lease=etcd().grant(_REPLACEMENT_SECONDS))
+    held = lock.take(etcd(), name(), "replacement", wait=600, lease=etcd().grant(_REPLACEMENT_SECONDS))
     try:
-        step_aside()
+        step_aside(held)
         say(f"replacing the instance of {name()}")
         instance.terminate()
     except Exception:
-        static_pods.resume()
-        lock.release(etcd(), name(), "replacement")
+        call_off("replacement")
         raise
     return True

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from . import disruption, lock, paths
-from .kube import api, node, nodes, static_pods
+from .kube import api, node, nodes
 from .spec import Spec
 from .system import StepError, boot_id, run, say, write_file
 
@@ -35,12 +35,13 @@ def begin_own() -> None:
     name = disruption.name()
     if is_asked_for() and not _REBOOTING.exists():
         write_file(_REBOOTING, "")
+        held = None
         try:
-            lock.take(disruption.etcd(), name, "reboot", wait=5)
-            disruption.step_aside()
+            held = lock.take(disruption.etcd(), name, "reboot", wait=5)
+            disruption.step_aside(held)
         except StepError:
-            static_pods.resume()
-            lock.release(disruption.etcd(), name, "reboot")
+            if held:
+                disruption.call_off("reboot")
             _REBOOTING.unlink()
             raise
         say("rebooting, as the OS asked")
@@ -67,11 +68,11 @@ def tend_workers(spec: Spec) -> None:
     is_asked = any(_ASKED in one["metadata"].get("annotations", {}) for one in api.nodes(api.NAME_LABEL))
     is_held = any(place.purpose == "worker-reboot" for place in lock.queue(etcd))
     if (is_asked or is_held) and not lock.queue(etcd, lock.REBOOT_TURN):
-        with lock.held(etcd, spec.name, "reboots", wait=5, prefix=lock.REBOOT_TURN):
-            _answer_workers(spec)
+        with lock.held(etcd, spec.name, "reboots", wait=5, prefix=lock.REBOOT_TURN) as turn:
+            _answer_workers(spec, turn)
 
 
-def _answer_workers(spec: Spec) -> None:
+def _answer_workers(spec: Spec, turn: lock.Held) -> None:
     kube, etcd = api.settings(spec), api.cluster_etcd()
     everyone = {one["metadata"]["name"]: one for one in api.nodes(api.NAME_LABEL)}
     holders = [place.holder for place in lock.queue(etcd) if place.purpose == "worker-reboot"]
@@ -91,10 +92,17 @@ def _answer_workers(spec: Spec) -> None:
         elif annotations.get(_GRANTED) != annotations[_ASKED] and api.is_node_healthy(
             worker, kube.has_network
         ):
-            lock.take(etcd, node_name, "worker-reboot", wait=0)
-            try:
-                nodes.drain(node_name, kube.drain_seconds)
-            except Exception:
-                lock.release(etcd, node_name, "worker-reboot")
-                raise
-            api.merge("node", node_name, {"metadata": {"annotations": {_GRANTED: annotations[_ASKED]}}})
+            _grant(node_name, annotations[_ASKED], kube.drain_seconds, turn)
+
+
+def _grant(node_name: str, boot: str, drain_seconds: int, turn: lock.Held) -> None:
+    etcd = api.cluster_etcd()
+    held = lock.take(etcd, node_name, "worker-reboot", wait=0)
+    try:
+        nodes.drain(node_name, drain_seconds, recheck=held.require)
+    except Exception:
+        # Once our turn is lost, the worker's place may be the one that another control plane took.
+        turn.require()
+        lock.release(etcd, node_name, "worker-reboot")
+        raise
+    api.merge("node", node_name, {"metadata": {"annotations": {_GRANTED: boot}}})

@@ -1,9 +1,10 @@
 """Steps that any healthy control plane can do for the whole cluster."""
 
 import socket
+from functools import partial
 
-from .. import keys, lock, state
-from ..spec import Json
+from .. import keys, lock, paths, state
+from ..spec import Json, Spec
 from ..system import say, wait_for
 from . import api, control_plane, nodes
 
@@ -14,9 +15,9 @@ def begin_worker(node_name: str, drain: bool) -> None:
     """Takes the lock, which a batch of workers shares. It lapses by itself if `pulumi up` is killed."""
     kube, etcd = api.settings(state.staged("kubernetes")), api.cluster_etcd()
     lease = etcd.grant(kube.drain_seconds + kube.health_seconds + _WORKER_WORK_SECONDS)
-    lock.take(etcd, node_name, "restart", wait=600, lease=lease, group="workers")
+    held = lock.take(etcd, node_name, "restart", wait=600, lease=lease, group="workers")
     if drain:
-        nodes.drain(node_name, kube.drain_seconds)
+        nodes.drain(node_name, kube.drain_seconds, recheck=held.require)
 
 
 def end_worker(node_name: str, labels: dict[str, str], taints: list[dict[str, str]]) -> None:
@@ -35,12 +36,21 @@ def remove_departed(wanted: list[str]) -> None:
         for holder in (node_name, node["metadata"]["labels"][api.NAME_LABEL]):
             if holder != spec.name:
                 lock.forget(api.cluster_etcd(), holder)
-        with lock.held(api.cluster_etcd(), spec.name, "removal"):
+        with lock.held(api.cluster_etcd(), spec.name, "removal") as held:
+            check = partial(_check_removal, spec, held)
+            check()
             if _kubelet_answers(node):
-                nodes.drain(node_name, kube.drain_seconds, for_good=True)
+                nodes.drain(node_name, kube.drain_seconds, recheck=check, for_good=True)
             say(f"removing {node_name}")
             nodes.leave_tombstone(node_name)
             api.kubectl("delete", "node", node_name, "--ignore-not-found")
+
+
+def _check_removal(spec: Spec, held: lock.Held) -> None:
+    """The node that leaves may have the only other API server."""
+    what = f"the API server on {spec.name} to be healthy before a node is removed"
+    wait_for(what, lambda: api.require_ready(f"{spec.address}:{paths.API_PORT}"), 60)
+    held.require()
 
 
 def _kubelet_answers(node: Json) -> bool:

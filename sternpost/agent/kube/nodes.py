@@ -1,7 +1,9 @@
 """What an administrator does to Node objects: admit, label, taint, drain and remove."""
 
+import contextlib
 import json
 import time
+from collections.abc import Callable
 
 from ..spec import Json
 from ..system import StepError, say, wait_for
@@ -67,8 +69,13 @@ def dress(node_name: str, labels: dict[str, str], taints: list[dict[str, str]]) 
     wait_for(f"the labels and taints of {node_name}", attempt, 60)
 
 
-def drain(node_name: str, seconds: int, *, for_good: bool = False) -> None:
-    """Respects disruption budgets. A pod that no controller would recreate stops all but a removal."""
+def drain(
+    node_name: str, seconds: int, *, recheck: Callable[[], None] | None, for_good: bool = False
+) -> None:
+    """Respects disruption budgets. A pod that no controller would recreate stops all but a removal.
+
+    A drain can take minutes, so `recheck` then repeats the checks that allowed it.
+    """
     say(f"draining {node_name}")
     node = api.get("node", node_name)
     if node and not node["spec"].get("unschedulable"):
@@ -83,6 +90,13 @@ def drain(node_name: str, seconds: int, *, for_good: bool = False) -> None:
         raise StepError(
             f"{node_name} could not be drained in {seconds} s, and stays as it was: {error}"
         ) from None
+    try:
+        if recheck:
+            recheck()
+    except StepError:
+        with contextlib.suppress(StepError):  # the failed check is the news
+            uncordon(node_name)
+        raise
 
 
 def uncordon(node_name: str) -> None:

@@ -3,6 +3,7 @@
 import json
 import time
 from dataclasses import dataclass
+from functools import partial
 
 from .. import lock, state
 from ..aws import instance
@@ -55,17 +56,23 @@ def tend() -> None:
             nodes.dress(node_name, pool.labels, pool.taints)
 
 
-def _whole(pool: Pool, without: set[str]) -> list[list[Json]]:
-    """The pool's Nodes once each instance that it wants is one; in a list, as a pool may be empty."""
+def _whole(pool: Pool, without: set[str], spare: int = 0) -> list[list[Json]]:
+    """The pool's Nodes once all but `spare` of them are healthy; in a list, as a pool may be empty."""
     has_network = api.settings(state.staged("kubernetes")).has_network
     desired, instances = instance.group_instances(pool.group)
     members = [
         one for one in api.nodes(f"{api.POOL_LABEL}={pool.name}") if _instance_of(one) in instances - without
     ]
     healthy = [one for one in members if api.is_node_healthy(one, has_network)]
-    if len(healthy) < desired:
-        raise StepError(f"{len(healthy)} of {desired} are Ready")
+    if len(healthy) < desired - spare:
+        raise StepError(f"{len(healthy)} of {desired - spare} are Ready")
     return [members]
+
+
+def _check_batch(pool: Pool, batch: set[str], ended: set[str], held: lock.Held) -> None:
+    what = f"the other workers of {pool.name} to be Ready before one stops"
+    wait_for(what, lambda: _whole(pool, ended | batch, spare=len(batch)), 60, pause=2)
+    held.require()
 
 
 def roll(pool: Pool, batch_size: int) -> None:
@@ -96,9 +103,12 @@ def roll(pool: Pool, batch_size: int) -> None:
             raise StepError(f"the new workers of {pool.name} do not come up with its new settings")
         if not stale:
             break
-        with lock.held(api.cluster_etcd(), spec.name, f"pool-{pool.name}"):
-            for node in stale[:batch_size]:
-                nodes.drain(node["metadata"]["name"], kube.drain_seconds)
+        with lock.held(api.cluster_etcd(), spec.name, f"pool-{pool.name}") as held:
+            batch = stale[:batch_size]
+            check = partial(_check_batch, pool, set(map(_instance_of, batch)), ended, held)
+            check()
+            for node in batch:
+                nodes.drain(node["metadata"]["name"], kube.drain_seconds, recheck=check)
                 instance.terminate(_instance_of(node))
                 ended.add(_instance_of(node))
                 api.kubectl("delete", "node", node["metadata"]["name"], "--ignore-not-found")
@@ -111,4 +121,4 @@ def drain_departed(wanted: list[str]) -> None:
     kube = api.settings(state.staged("kubernetes"))
     for node in api.nodes(api.POOL_LABEL):
         if node["metadata"]["labels"][api.POOL_LABEL] not in wanted and api.is_node_healthy(node):
-            nodes.drain(node["metadata"]["name"], kube.drain_seconds, for_good=True)
+            nodes.drain(node["metadata"]["name"], kube.drain_seconds, recheck=None, for_good=True)

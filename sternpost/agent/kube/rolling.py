@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import yaml
 
@@ -37,10 +37,16 @@ def gate(node_name: str, seconds: float = 60) -> None:
 
 
 @contextlib.contextmanager
-def turn(spec: Spec, purpose: str, wait: float = 600) -> Iterator[None]:
-    with lock.held(api.cluster_etcd(), spec.name, purpose, wait=wait):
-        gate(node.name(spec))
-        yield
+def turn(spec: Spec, purpose: str, wait: float = 600) -> Iterator[Callable[[], None]]:
+    """Checks the other API servers and the lock, and gives that check to be repeated after a long wait."""
+    with lock.held(api.cluster_etcd(), spec.name, purpose, wait=wait) as held:
+
+        def check() -> None:
+            gate(node.name(spec))
+            held.require()
+
+        check()
+        yield check
 
 
 def apply() -> None:
@@ -48,9 +54,9 @@ def apply() -> None:
     kube, changed = api.settings(spec), state.pending(spec)
     if changed or _UNFINISHED.exists():
         refuse_unsafe_step("Kubernetes", api.settings(before).version, kube.version)
-        with turn(spec, "restart"):
+        with turn(spec, "restart") as check:
             if node.needs_drain(before, spec):
-                nodes.drain(kube.node_name, kube.drain_seconds)
+                nodes.drain(kube.node_name, kube.drain_seconds, recheck=check)
             write_file(_UNFINISHED, "")
             _change_or_roll_back(spec, before, changed)
             _upload_config(spec)
