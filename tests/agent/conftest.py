@@ -9,6 +9,7 @@ from sternpost.agent import main, system  # noqa: F401 (it imports the modules w
 from sternpost.agent.kube import api, reading
 
 from .fakes import Machine
+from .surroundings import Surroundings
 
 
 @pytest.fixture
@@ -26,3 +27,9 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setattr(api, "cluster_etcd", lambda: fake.etcd)
     monkeypatch.setattr(reading, "read", fake.read)
     return fake
+
+
+@pytest.fixture
+def around(machine, monkeypatch):
+    """A healthy cluster around the `machine`, which a test can break at any moment."""
+    return Surroundings(machine, monkeypatch)
