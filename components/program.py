@@ -26,8 +26,14 @@ def read_config() -> Loaded:
 
 
 async def read_deployed() -> Deployed:
-    """Through a reference to this very stack."""
+    """Through a reference to this very stack. Empty until a run has succeeded."""
     name = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
     details = await pulumi.StackReference("last-run", stack_name=name).get_output_details("deployed")
-    text = details.value or details.secret_value
+    text = details.secret_value if details.value is None else details.value
+    # From 3.171 on, Pulumi gives an empty object for a secret that it cannot decrypt, and goes on.
+    if not isinstance(text, str | None):
+        raise pulumi.RunError(
+            "Pulumi could not decrypt this stack's output `deployed`, the record of its last run, and "
+            "without it no edit can be checked; make sure that the secrets provider answers, and run again"
+        )
     return decode(Deployed, json.loads(text)) if text else Deployed()
