@@ -61,3 +61,26 @@ def terminate(tag, value):
 def test_who_may(need, allowed):
     documents = {role: json.loads(policies.document(statements)) for role, statements in ROLES.items()}
     assert {role for role, document in documents.items() if not refusal([document], need, {})} == allowed
+
+
+def with_prefix(key, prefix):
+    etcd = Etcd.model_validate({key: {"s3": {"bucket": "shared", "prefix": prefix}}})
+    return policies.document(policies.member(ACCOUNT, "backups", etcd))
+
+
+@pytest.mark.parametrize("key", ["backup", "restoreFrom"])
+@pytest.mark.parametrize("prefix", ["prod", "prod/", "/prod"])
+@pytest.mark.parametrize("folder", ["prod/", "prod-eu/", "prod", ""])
+def test_a_prefix_opens_its_own_folder_alone(key, prefix, folder):
+    document, file = json.loads(with_prefix(key, prefix)), ACCOUNT.s3(f"shared/{folder}x.db")
+    reading = [
+        Need("s3:ListBucket", ACCOUNT.s3("shared"), {"s3:prefix": folder}),
+        Need("s3:GetObject", file, {}),
+    ]
+    writing = [Need("s3:PutObject", file, {}), Need("s3:DeleteObject", file, {})]
+    allowed = [need for need in reading + writing if not refusal([document], need, {})]
+    assert allowed == (reading + (writing if key == "backup" else []) if folder == "prod/" else [])
+
+
+def test_a_prefix_is_no_pattern():
+    assert "shared/a${*}b${?}${$}{aws:userid}/*" in with_prefix("backup", "a*b?${aws:userid}")

@@ -1,6 +1,7 @@
 """What each role may do in AWS."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,10 +119,19 @@ def member(account: Account, backup_bucket: str, etcd: Etcd) -> list[Statement]:
 def _backups(account: Account, bucket: str, prefix: str, write: bool) -> list[Statement]:
     """No DeleteObjectVersion: in a versioned bucket, a member cannot destroy a backup."""
     writing = " PutObject DeleteObject AbortMultipartUpload ListMultipartUploadParts" if write else ""
+    # With its slash, or `prod` would also open `prod-eu/`.
+    folder = _literal(f"{prefix.strip('/')}/".lstrip("/"))
     return [
-        _allow("s3 ListBucket" + (" ListBucketMultipartUploads" if write else ""), account.s3(bucket)),
-        _allow(f"s3 GetObject{writing}", account.s3(f"{bucket}/{prefix.strip('/')}*")),
+        _allow("s3 ListBucket", account.s3(bucket), when={"s3:prefix": f"{folder}*"} if folder else None),
+        # This action takes no condition on the prefix. It shows only the names of unfinished uploads.
+        *([_allow("s3 ListBucketMultipartUploads", account.s3(bucket))] if write else []),
+        _allow(f"s3 GetObject{writing}", account.s3(f"{bucket}/{folder}*")),
     ]
+
+
+def _literal(text: str) -> str:
+    """IAM reads these three as wildcards and as the start of a variable."""
+    return re.sub(r"[*?$]", r"${\g<0>}", text)
 
 
 def control_plane(account: Account, boot_bucket: str, cluster: str, aws: Aws) -> list[Statement]:
