@@ -70,7 +70,7 @@ def comment(number, author, stack):
 
 
 def test_no_workflow_gives_a_fork_secrets_or_pastes_text_into_a_shell():
-    assert len(WORKFLOWS) == 4
+    assert len(WORKFLOWS) == 5
     for path in WORKFLOWS:
         workflow = yaml.load(path.read_text(), yaml.BaseLoader)
         assert not {"pull_request_target", "workflow_run"} & set(
@@ -81,6 +81,19 @@ def test_no_workflow_gives_a_fork_secrets_or_pastes_text_into_a_shell():
             assert not any("${{" in step.get("run", "") for step in job["steps"])
             if "secrets." in json.dumps(job):
                 assert "stacks" in job["needs"] and "environment" in job
+
+
+def test_the_drills_and_the_faults_run_on_a_schedule_once_they_are_asked_for():
+    workflow = yaml.load((GITHUB / "workflows/drills.yml").read_text(), yaml.BaseLoader)
+    assert workflow["on"].keys() == {"schedule", "workflow_dispatch"}
+    jobs = workflow["jobs"]
+    assert jobs["not-set-up"]["if"] == "vars.STERNPOST_DRILLS != 'true'"
+    for target in ("drills", "faults"):
+        job = jobs[target]
+        assert (job["if"], job["runs-on"]) == ("vars.STERNPOST_DRILLS == 'true'", "ubuntu-latest")
+        assert int(job["timeout-minutes"]) < 360 and "needs" not in job
+        assert f"make {target}" in job["steps"][-1]["run"]
+    assert "STERNPOST_DRILLS" in (CHECKOUT / "docs/pull-requests.md").read_text()
 
 
 @pytest.mark.tools
