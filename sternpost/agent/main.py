@@ -5,11 +5,11 @@ import json
 import secrets
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 
-from . import disruption, environment, lock, paths, reset, state, status, steps, upkeep
+from . import claims, disruption, environment, lock, paths, reset, state, status, steps, upkeep
 from .codec import decode, encode
 from .etcd import backups, health, member, membership, peers, rebuilding
 from .etcd import steps as etcd
@@ -73,6 +73,38 @@ def _resume_node(_: Json) -> None:
         control_plane.taint()
 
 
+def _pause(given: Json) -> None:
+    claims.require(_claim(given))
+    static_pods.stop_gracefully()
+
+
+def _resume(given: Json) -> None:
+    claims.require_holder(_claim(given))
+    static_pods.resume(_claim(given))
+
+
+def _check_restore(given: Json) -> None:
+    claims.require(_claim(given))
+    if disruption.control_plane():
+        static_pods.require_stopped()
+
+
+def _restore(given: Json) -> None:
+    with claims.ordering(_claim(given)):
+        etcd.restore(  # type: ignore[call-arg]
+            given["source"],
+            given["without"],
+            freshest=given["freshest"],
+            ordered_at=given["orderedAt"],
+            claim=given["claim"],
+        )
+
+
+def _claim(given: Json) -> str:
+    """Only the steps of a restore have one."""
+    return str(given.get("claim", ""))
+
+
 def _member() -> Spec:
     return state.staged("etcd")
 
@@ -86,7 +118,7 @@ ETCD: dict[str, Step] = {
     "etcd-grow": lambda given: membership.grow(_member(), given["offline"]),
     "etcd-apply": lambda _: etcd.apply(),
     "etcd-shrink": lambda _: membership.shrink(_member()),
-    "etcd-restore": lambda given: etcd.restore(given["source"], given["without"]),
+    "etcd-restore": _restore,
 }
 KUBERNETES: dict[str, Step] = {
     "node-stage": _stage,
@@ -94,8 +126,8 @@ KUBERNETES: dict[str, Step] = {
     "kubeadm-init": lambda _: control_plane.ensure(may_init=True),
     "control-plane-join": lambda _: control_plane.ensure(may_init=False),
     "control-plane-apply": lambda _: rolling.apply(),
-    "control-plane-pause": lambda _: static_pods.stop_gracefully(),
-    "control-plane-resume": lambda _: static_pods.resume(),
+    "control-plane-pause": _pause,
+    "control-plane-resume": _resume,
     "node-resume": _resume_node,
     "taint": lambda _: control_plane.taint(),
     "worker-join": lambda given: worker.join(given["token"]),
@@ -117,6 +149,12 @@ OTHERS: dict[str, Step] = {
     "backup": lambda given: backups.take(_member(), given["reason"]).name,
     "backup-list": lambda _: [{"name": one.name, **asdict(one)} for one in backups.own(_member())],
     "backup-test": lambda given: backups.test(_member(), given["name"]),
+    "backup-new-store": lambda _: backups.start_new_store(_member()),  # type: ignore[attr-defined]
+    "restore-claim": lambda given: claims.take(given["claim"], given["operator"]),
+    "restore-renew": lambda given: claims.renew(given["claim"]),
+    "restore-check": _check_restore,
+    "restore-call-off": lambda given: claims.call_off(given["claim"], given["operator"]),
+    "restore-release": lambda given: claims.release(given["claim"]),
     "replace-machine": lambda given: disruption.replace_machine(given["revision"]),
     "replacement-arrived": lambda given: disruption.has_arrived(given["revision"]),
     "grow-volume": _grow_volume,
@@ -146,6 +184,17 @@ def _can_act_for_cluster(step: str) -> bool:
     return True
 
 
+@contextlib.contextmanager
+def _turn(role: Role, given: Json) -> Iterator[None]:
+    """During a restore only its own steps change this host: another could start an API server."""
+    claims.wait_out_others(_claim(given))
+    with alone(role):
+        claims.refuse_others(_claim(given))
+        if "expect" in given:
+            steps.require_staged(role, given["expect"])
+        yield
+
+
 def main() -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     environment.prepare()
@@ -155,9 +204,7 @@ def main() -> int:
     try:
         if not _can_act_for_cluster(step):
             return NOT_HERE
-        with alone(role) if role else contextlib.nullcontext():
-            if role and "expect" in given:
-                steps.require_staged(role, given["expect"])
+        with _turn(role, given) if role else contextlib.nullcontext():
             result = (ETCD | KUBERNETES | ADMIN | OTHERS)[step](given)
     except (StepError, OSError) as error:
         say(f"{step} failed: {error}")

@@ -7,6 +7,7 @@ PROGRAMS = Path("/opt/sternpost/programs")
 BIN = Path("/opt/sternpost/bin")
 CONFIG = Path("/etc/sternpost")
 STATE = Path("/var/lib/sternpost")
+RUNTIME = Path("/run/sternpost")
 BACKUPS = Path("/var/backups/sternpost")
 UNITS = Path("/etc/systemd/system")
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from . import disruption, paths, reboots
+from . import claims, disruption, paths, reboots
 from .etcd import upkeep as etcd
 from .kube import api
 from .kube import upkeep as kubernetes
@@ -54,6 +54,8 @@ def _complaints(chores: Chores) -> Iterator[str]:
 
 
 def run_round() -> None:
+    if claims.is_claimed():
+        return  # a restore is at work here
     complaints = list(_complaints(_releasing_chores()))
     with contextlib.ExitStack() as turns:
         try:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from .. import paths, state
+from .. import claims, paths, state
 from ..codec import digest
 from ..spec import Spec
 from ..system import StepError, is_running, read_file, redact, wait_for, write_file
@@ -140,7 +140,13 @@ def stop_gracefully() -> None:
         wait_for("the control plane to stop", lambda: not any(map(_processes, COMPONENTS)), 180)
 
 
-def resume() -> None:
+def require_stopped() -> None:
+    if manifests()["kube-apiserver"] is not None or _processes("kube-apiserver"):
+        raise StepError("the API server has not stayed stopped")
+
+
+def resume(claim_id: str = "") -> None:
+    claims.refuse_others(claim_id)
     put_back({component: read_file(_PAUSED / f"{component}.yaml") for component in COMPONENTS})
     for path in _PAUSED.glob("*.yaml"):
         path.unlink()

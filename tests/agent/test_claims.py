@@ -1,0 +1,141 @@
+"""A host serves one restore at a time, and only for as long as that restore's command lives."""
+
+import io
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from sternpost.agent import claims, environment, main, reboots, upkeep
+from sternpost.agent.kube import control_plane, node, static_pods
+from sternpost.agent.system import FinalError, StepError
+
+from ..render.specs import node_spec
+
+ORDER = {"source": "x.db", "without": ["etcd-b"], "freshest": False, "orderedAt": 5.0}
+API_MANIFEST = "/etc/kubernetes/manifests/kube-apiserver.yaml"
+
+
+@pytest.fixture(autouse=True)
+def step(machine, around, monkeypatch):
+    """Runs a step on a control plane, and says whether it succeeded."""
+    monkeypatch.setattr(claims, "time", SimpleNamespace(monotonic=lambda: machine.now))
+    monkeypatch.setattr(environment, "prepare", lambda: None)
+    monkeypatch.setattr(main.signal, "signal", lambda *_: None)
+    machine.stage(node_spec("cp-a"))
+    machine.put(node.JOINED)
+    machine.put(API_MANIFEST)
+
+    def run(name, claim="", **given):
+        given |= {"claim": claim, "operator": f"{claim}@laptop"} if claim else {}
+        monkeypatch.setattr("sys.argv", ["agent", name])
+        monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=io.BytesIO(json.dumps(given).encode())))
+        return main.main() == 0
+
+    return run
+
+
+def test_a_second_restore_can_neither_take_nor_touch_the_claim(step, capsys):
+    assert step("restore-claim", "one") and step("restore-claim", "one")
+    assert not step("restore-claim", "two") and not step("restore-renew", "two")
+    assert "a restore by one@laptop is under way" in capsys.readouterr().err
+    assert step("restore-call-off", "two") and step("restore-release", "two")
+    claims.require("one")
+    assert step("restore-release", "one") and step("restore-claim", "two")
+
+
+def test_a_claim_lasts_while_it_is_renewed(machine, step):
+    step("restore-claim", "one")
+    for _ in range(3):
+        machine.now += claims.SECONDS - 1
+        assert step("restore-renew", "one")
+    machine.now += claims.SECONDS
+    assert not step("restore-renew", "one")
+    with pytest.raises(FinalError, match="no claim"):
+        claims.require("one")
+    assert step("restore-claim", "two")
+
+
+def test_a_reboot_ends_a_claim(step, monkeypatch):
+    step("restore-claim", "one")
+    monkeypatch.setattr(claims, "boot_id", lambda: "another")
+    assert not claims.is_claimed()
+
+
+@pytest.mark.parametrize("other", ["two", ""])
+def test_only_the_holder_stops_and_starts_the_api_server(step, monkeypatch, other):
+    assert not step("control-plane-pause", other) and not static_pods.is_paused()
+    monkeypatch.setattr(claims, "time", SimpleNamespace(monotonic=lambda: 0))
+    step("restore-claim", "one")
+    assert not step("control-plane-pause", other) and not static_pods.is_paused()
+    assert step("control-plane-pause", "one")
+    assert not step("control-plane-resume", other)
+    with pytest.raises(FinalError, match="under way"):
+        static_pods.resume()
+    step("restore-release", "one")
+    assert not step("control-plane-resume", other) and static_pods.is_paused()
+
+
+def test_a_restore_that_is_called_off_may_only_start_the_api_server(step):
+    step("restore-claim", "one")
+    step("control-plane-pause", "one")
+    assert step("restore-call-off", "one") and step("restore-claim", "one")
+    assert step("control-plane-resume", "one")
+    assert not step("control-plane-pause", "one") and not static_pods.is_paused()
+
+
+def test_the_last_check_needs_the_claim_and_a_stopped_api_server(step, monkeypatch):
+    step("restore-claim", "one")
+    assert not step("restore-check", "one")
+    step("control-plane-pause", "one")
+    assert step("restore-check", "one") and not step("restore-check", "two")
+    monkeypatch.setattr(static_pods, "_processes", lambda _: [([], [])])
+    assert not step("restore-check", "one")
+
+
+@pytest.fixture
+def orders(monkeypatch):
+    given = []
+    monkeypatch.setattr(main.etcd, "restore", lambda *words, **more: given.append((*words, more)))
+    return given
+
+
+def test_only_the_holder_orders_a_restore(step, orders):
+    assert not step("etcd-restore", "one", **ORDER)
+    step("restore-claim", "one")
+    assert step("etcd-restore", "one", **ORDER)
+    assert orders == [("x.db", ["etcd-b"], {"freshest": False, "ordered_at": 5.0, "claim": "one"})]
+
+
+def test_no_order_follows_the_calling_off_of_a_lapsed_claim(step, orders):
+    assert step("restore-call-off", "one") and step("restore-claim", "one")
+    assert not step("etcd-restore", "one", **ORDER) and not orders
+
+
+def test_calling_off_succeeds_only_once_the_order_has_ended(step):
+    step("restore-claim", "one")
+    with claims.ordering("one"), pytest.raises(StepError, match="step to end"):
+        claims.call_off("one", "someone")
+    claims.call_off("one", "someone")
+
+
+@pytest.mark.parametrize("is_alive", [True, False])
+def test_pulumi_up_waits_out_only_a_restore_that_has_died(step, monkeypatch, is_alive):
+    done = []
+    monkeypatch.setattr(control_plane, "taint", lambda: done.append("taint"))
+    if is_alive:
+        monkeypatch.setattr(claims, "time", SimpleNamespace(monotonic=lambda: 0))
+    step("restore-claim", "one")
+    assert step("taint") is bool(done) is (not is_alive)
+
+
+def test_a_step_that_waited_for_its_turn_yields_to_a_restore_that_began_meanwhile(step, monkeypatch):
+    monkeypatch.setattr(control_plane, "taint", lambda: None)
+    monkeypatch.setattr(claims, "wait_out_others", lambda _: claims.take("one", "someone"))
+    assert not step("taint")
+
+
+def test_upkeep_rests_during_a_restore(step, monkeypatch):
+    monkeypatch.setattr(reboots, "finish_own", lambda: pytest.fail("a chore ran"))
+    step("restore-claim", "one")
+    upkeep.run_round()
