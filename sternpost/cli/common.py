@@ -1,6 +1,7 @@
 """What the commands that operate a deployed stack share."""
 
 import contextlib
+import shlex
 import time
 from collections.abc import Iterator
 from typing import Annotated
@@ -28,6 +29,11 @@ def with_members(stack: str | None) -> Deployment:
     if not deployment.members:
         raise StepError("this stack's etcd is external, so its backups are not sternpost's")
     return deployment
+
+
+def for_stack(command: str, stack: str | None) -> str:
+    """A command to print, for the stack that the user named."""
+    return f"{command} --stack {shlex.quote(stack)}" if stack else command
 
 
 def when(seconds: float) -> str:

@@ -10,7 +10,7 @@ import typer
 from ..agent.spec import Json
 from ..operator import survey
 from ..operator.stack import read_deployment
-from .common import StackOption, explained, table, when
+from .common import StackOption, explained, for_stack, table, when
 
 
 def status(stack: StackOption = None, as_json: Annotated[bool, typer.Option("--json")] = False) -> None:
@@ -18,6 +18,7 @@ def status(stack: StackOption = None, as_json: Annotated[bool, typer.Option("--j
     with explained():
         deployment = read_deployment(stack)
         summary = survey.summarise(deployment, survey.ask_hosts(deployment.hosts), time.time())
+    summary["commands"] = [for_stack(command, stack) for command in summary["commands"]]
     typer.echo(json.dumps(summary, indent=2) if as_json else "\n\n".join(sections(summary)))
     raise typer.Exit(1 if summary["problems"] else 0)
 
@@ -25,9 +26,11 @@ def status(stack: StackOption = None, as_json: Annotated[bool, typer.Option("--j
 def sections(summary: Json) -> Iterator[str]:
     problems = summary["problems"]
     yield "\n".join(["Someone is needed:", *(f"- {one}" for one in problems)]) if problems else "All is well."
+    if summary["commands"]:
+        yield from _way_out(summary)
     if members := summary["members"]:
         yield table(
-            ("MEMBER", "ROLE", f"ETCD (want {summary['wanted']['etcd']})", "LAG", "SIZE", "ALARMS"),
+            ("MEMBER", "ROLE", f"ETCD (want {summary['wanted']['etcd']})", "LAG", "SIZE", "ALARMS", "HASHES"),
             *(
                 (
                     one["name"],
@@ -36,6 +39,7 @@ def sections(summary: Json) -> Iterator[str]:
                     one["lag"],
                     one["bytes"] and f"{one['bytes'] / 2**20:.1f} MiB",
                     len(one["alarms"]),
+                    one["hashes"],
                 )
                 for one in members
             ),
@@ -57,13 +61,37 @@ def sections(summary: Json) -> Iterator[str]:
     yield table(*_facts(summary))
 
 
+def _way_out(summary: Json) -> Iterator[str]:
+    yield table(
+        ("MEMBER", "ITS DISKS HOLD", "ITS STORE HOLDS"),
+        *((one["name"], one["holds"], _store(one["store"])) for one in summary["members"]),
+    )
+    commands = summary["commands"]
+    heading = "This ends the wait:" if len(commands) == 1 else "Any one of these ends the wait:"
+    yield "\n".join([heading, *(f"  {command}" for command in commands)])
+
+
+def _store(store: Json) -> str:
+    if store["error"]:
+        return f"unknown: {store['error']}"
+    newest = store["newest"]
+    return f"epoch {newest['epoch']}, {_backup(newest)}" if newest else "no backup"
+
+
+def _backup(backup: Json) -> str:
+    return f"{when(backup['taken_at'])}, revision {backup['revision']}" + (
+        "" if backup["signed"] else ", unsigned"
+    )
+
+
 def _state(node: Json) -> str:
     return ("Ready" if node["ready"] else "NotReady") + (", cordoned" if node["cordoned"] else "")
 
 
 def _facts(summary: Json) -> Iterator[tuple[str, str]]:
     backup, tested, expiry = summary["backup"], summary["backupTest"], summary["nearestExpiry"]
-    yield "Newest backup:", f"{when(backup['taken_at'])}, revision {backup['revision']}" if backup else "none"
+    is_unread = any(one["store"]["error"] for one in summary["members"])
+    yield "Newest backup:", _backup(backup) if backup else "unknown" if is_unread else "none"
     if tested:
         yield (
             "Last restore test:",

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..agent.spec import Json
 from ..agent.system import StepError
+from .freshness import freshest_first
 from .login import Login
 from .stack import Deployment
 
@@ -15,6 +16,7 @@ _SECONDS = 7
 _DAY = 86400
 _EXPIRY_DAYS = 30
 _LOCK_SECONDS = 3600
+_CLOCK_SECONDS = 300  # by which a host's clock may be ahead of ours
 
 
 def ask_hosts(hosts: Mapping[str, Login]) -> dict[str, Json]:
@@ -84,7 +86,17 @@ def _member(name: str, report: Json, newest_index: int) -> Json:
         "note": answer.get("waiting")
         or _why(report, "etcd")
         or ("" if answer else "its agent does not answer"),
+        "hashes": answer.get("hashes") or "unknown",
+        "holds": answer.get("holds") or "unknown",
+        "store": _store(report),
     }
+
+
+def _store(report: Json) -> Json:
+    """With an error, what it holds is unknown."""
+    if not (backups := _part(report, "backups")):
+        return {"newest": None, "error": _why(report, "backups") or "it was not listed"}
+    return {"newest": backups["newest"] and {"signed": False} | backups["newest"], "error": ""}
 
 
 def summarise(deployment: Deployment, reports: Mapping[str, Json], now: float) -> Json:
@@ -93,6 +105,9 @@ def summarise(deployment: Deployment, reports: Mapping[str, Json], now: float) -
 
     index = max((_part(reports[name], "etcd").get("index", 0) for name in deployment.members), default=0)
     backups = [_part(reports[name], "backups") for name in deployment.members]
+    commands = [
+        one for name in deployment.members for one in _part(reports[name], "answer").get("commands", [])
+    ]
     expiries = [
         {"host": name, "certificate": certificate, "at": at}
         for name, report in reports.items()
@@ -109,17 +124,14 @@ def summarise(deployment: Deployment, reports: Mapping[str, Json], now: float) -
         "apiServers": {name: reports[name].get("api") for name in deployment.control_planes},
         "nodes": first("nodes") or [],
         "drifted": {name: files for name, files in drifted.items() if files},
-        "backup": max(
-            (one["newest"] for one in backups if one.get("newest")),
-            key=lambda one: one["taken_at"],
-            default=None,
-        ),
+        "backup": next(iter(freshest_first(one["newest"] for one in backups if one.get("newest"))), None),
         "backupTest": max(
             (one["test"] for one in backups if one.get("test")), key=lambda one: one["at"], default=None
         ),
         "nearestExpiry": min(expiries, key=lambda one: one["at"], default=None),
         "lock": (first("cluster") or {}).get("lock", []),
         "recoveries": (first("cluster") or {}).get("recoveries", []),
+        "commands": list(dict.fromkeys(commands)),
     }
     problems = [*_etcd_problems(summary), *_kubernetes_problems(deployment, summary, reports)]
     if not first("cluster") and not problems:
@@ -140,6 +152,10 @@ def _etcd_problems(summary: Json) -> Iterator[str]:
         yield from (f"etcd has an alarm: {alarm}" for alarm in member["alarms"] if "alarm" in alarm)
     if len({member["clusterId"] for member in summary["members"]} - {None}) > 1:
         yield "the members are not all in one cluster"
+    if differing := [member["name"] for member in summary["members"] if member["hashes"] == "differ"]:
+        yield f"the members' data differs, by the hashes that {', '.join(differing)} compared"
+    if summary["commands"]:
+        yield "etcd waits for a person's order"
 
 
 def _kubernetes_problems(deployment: Deployment, summary: Json, reports: Mapping[str, Json]) -> Iterator[str]:
@@ -166,6 +182,8 @@ def _backup_problems(
     for name in deployment.members:
         if backups := reports[name].get("backups"):
             intervals.append(backups["interval"])
+            if backups.get("warning"):
+                yield f"the backups of {name}: {backups['warning']}"
         elif "unreachable" not in reports[name]:
             yield f"the backups cannot be listed: {_why(reports[name], 'backups')}"
     newest, tested = summary["backup"], summary["backupTest"]
@@ -173,6 +191,13 @@ def _backup_problems(
         yield "there is no backup"
     elif intervals and now - newest["taken_at"] > 2 * max(intervals) + 60:
         yield f"the newest backup is {(now - newest['taken_at']) / 60:.0f} min old"
+    if newest and (ahead := newest["taken_at"] - now) > _CLOCK_SECONDS:
+        yield f"the newest backup is dated {ahead / 60:.0f} min in the future; check the clocks"
+    if newest and not newest["signed"]:
+        fix = "run `pulumi up`, then `sternpost backup`"
+        yield f"the newest backup is unsigned, so only a person can restore it; {fix}"
+    if tested and (ahead := tested["at"] - now) > _CLOCK_SECONDS:
+        yield f"the last test of a backup is dated {ahead / 60:.0f} min in the future; check the clocks"
     if tested and tested["error"]:
         yield f"the backup {tested['name']} failed its test: {tested['error']}"
     elif tested and now - tested["at"] > 2 * _DAY:

@@ -1,25 +1,29 @@
 import pytest
 from typer.testing import CliRunner
 
-from sternpost.cli import common, reset
+from sternpost.cli import common, reset, status
 from sternpost.cli.main import app
 from sternpost.operator import ssh
 
 
 class Operator:
-    """Runs `sternpost` against a deployment whose hosts give canned answers."""
+    """Runs `sternpost` against a deployment whose hosts give canned answers, by step or by step and host."""
 
     def __init__(self):
         self.deployment, self.answers, self.calls = None, {}, []
 
     def call(self, login, step, given=None, **_):
         self.calls.append((step, login.host, given))
-        if isinstance(answer := self.answers.get(step, {}), Exception):
+        answer = self.answers.get((step, login.host), self.answers.get(step, {}))
+        if isinstance(answer := answer(given) if callable(answer) else answer, Exception):
             raise answer
         return answer
 
     def steps(self):
         return list(dict.fromkeys(step for step, _, _ in self.calls))
+
+    def hosts(self, step):
+        return [host for one, host, _ in self.calls if one == step]
 
     def run(self, *arguments, typed=None):
         return CliRunner().invoke(app, arguments, input=typed, catch_exceptions=False)
@@ -29,6 +33,6 @@ class Operator:
 def operator(monkeypatch):
     fake = Operator()
     monkeypatch.setattr(ssh, "call", fake.call)
-    for module in (common, reset):
+    for module in (common, reset, status):
         monkeypatch.setattr(module, "read_deployment", lambda _: fake.deployment)
     return fake

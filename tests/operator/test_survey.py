@@ -23,7 +23,13 @@ def member(name, index, backup_age):
         "answer": {"state": "holding", "epoch": 1, "waiting": ""},
         "backups": {
             "interval": 900,
-            "newest": {"taken_at": NOW - backup_age},
+            "newest": {
+                "taken_at": NOW - backup_age,
+                "epoch": 1,
+                "revision": index,
+                "signed": True,
+                "rank": [1, index],
+            },
             "test": {"name": "x.db", "at": NOW - backup_age, "error": ""},
         },
         "expiries": {"peer": NOW + 200 * DAY},
@@ -65,6 +71,16 @@ def test_a_healthy_cluster_needs_nobody():
         ({"b.backups": GONE, "b.errors.backups": "denied"}, "cannot be listed: denied"),
         ({"a.backups.test.error": "cut"}, "x.db failed its test: cut"),
         ({"a.backups.test": None}, "no backup was tested"),
+        ({"a.backups.newest.taken_at": NOW + 600}, "backup is dated 10 min in the future"),
+        ({"b.backups.test.at": NOW + 600}, "test of a backup is dated 10 min in the future"),
+        ({"a.backups.newest.signed": False, "b.backups.newest": None}, "unsigned"),
+        (
+            {"a.backups.newest.signed": GONE, "a.backups.newest.rank": GONE, "b.backups.newest": None},
+            "unsigned",
+        ),
+        ({"b.backups.warning": "the store is full"}, "backups of b: the store is full"),
+        ({"a.answer.hashes": "differ", "b.answer.hashes": "differ"}, "data differs"),
+        ({"b.answer.commands": ["sternpost restore"]}, "waits for a person"),
         ({"b.roles.etcd.drifted": ["/etc/x"]}, "b has drifted (/etc/x)"),
         ({"b.expiries.peer": NOW + 9 * DAY}, "peer on b ends in 9 days"),
         (
@@ -76,6 +92,20 @@ def test_a_healthy_cluster_needs_nobody():
 def test_each_fault_is_one_problem(edits, problem):
     [found] = summarise(DEPLOYMENT, edited(HEALTHY, edits), NOW)["problems"]
     assert problem in found
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        {"b.backups.newest.taken_at": NOW},
+        {"b.backups.newest.signed": False, "b.backups.newest.rank": [9, 9]},
+        {"b.backups.newest": {"taken_at": NOW, "epoch": 9, "revision": 9}},
+        {"a.backups.newest.taken_at": NOW + 200},
+    ],
+)
+def test_the_newest_backup_is_the_signed_one_of_the_highest_rank(edits):
+    summary = summarise(DEPLOYMENT, edited(HEALTHY, edits), NOW)
+    assert (summary["backup"]["revision"], summary["problems"]) == (50, [])
 
 
 def test_dead_hosts_are_all_named():
