@@ -1,6 +1,7 @@
 """`sternpost backup`: takes, lists and verifies backups, and exports the keys that open them."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ import yaml
 
 from ..agent.spec import Json
 from ..agent.system import StepError, say
+from ..operator.freshness import freshest_first
 from ..operator.stack import Deployment, read_deployment
 from .common import StackOption, explained, table, when, with_members
 
@@ -25,54 +27,103 @@ def backup(
     export_keys: Annotated[
         Path | None, typer.Option(help="Write the keys that a restore needs to a new file.")
     ] = None,
+    new_store: Annotated[
+        bool,
+        typer.Option("--new-store", help="A missing backup directory is gone for good: start a new one."),
+    ] = False,
 ) -> None:
     """Take a backup now."""
-    from ..operator import ssh  # paramiko is slow to import
-
     with explained():
+        if new_store and (export_keys or show_list or verify or name):
+            raise StepError("--new-store takes a backup; give it with no other option but --stack")
         if export_keys:
             _export(read_deployment(stack), export_keys)
         elif show_list:
             rows = [
-                (one["name"], when(one["taken_at"]), one["revision"], ", ".join(one["on"]))
+                (
+                    one["name"],
+                    when(one["taken_at"]),
+                    one["revision"],
+                    "yes" if one["signed"] else "no",
+                    ", ".join(one["on"]),
+                )
                 for one in listed(with_members(stack))
             ]
-            typer.echo(table(("NAME", "TAKEN", "REVISION", "SEEN BY"), *rows))
+            typer.echo(table(("NAME", "TAKEN", "REVISION", "SIGNED", "SEEN BY"), *rows))
         elif verify or name:
             deployment = with_members(stack)
-            chosen = find(listed(deployment), name)
-            result = ssh.call(deployment.members[chosen["on"][0]], "backup-test", {"name": chosen["name"]})
+            _, result = test(deployment, find(listed(deployment), name))
             typer.echo(
                 f"{result['name']}: {result['error'] or str(result['keys']) + ' keys restored and read'}"
             )
             raise typer.Exit(1 if result["error"] else 0)
+        elif new_store:
+            _start_new_store(with_members(stack))
         else:
-            typer.echo(
-                ssh.call_any(
-                    list(with_members(stack).members.values()), "backup", {"reason": "manual"}, seconds=10
-                )
-            )
+            _take(with_members(stack), patience=10)
+
+
+def _take(deployment: Deployment, patience: float) -> None:
+    from ..operator import ssh  # paramiko is slow to import
+
+    typer.echo(ssh.call_any([*deployment.members.values()], "backup", {"reason": "manual"}, seconds=patience))
+
+
+def _start_new_store(deployment: Deployment) -> None:
+    from ..operator import ssh
+    from ..operator.together import on_all
+
+    failures = on_all(deployment.members.values(), lambda login: ssh.call(login, "backup-new-store"))
+    for failure in failures.values():
+        say(failure)
+    untold = [member for member, login in deployment.members.items() if login in failures]
+    if told := {member: login for member, login in deployment.members.items() if member not in untold}:
+        # A recovery may have been waiting for the store, and etcd serves only after it.
+        _take(replace(deployment, members=told), patience=300)
+    if untold:
+        raise StepError(f"{', '.join(untold)} did not start a new store; run this again when that is mended")
 
 
 def listed(deployment: Deployment) -> list[Json]:
     """With directories, each member has backups of its own."""
     from ..operator import ssh
 
-    found: dict[str, Json] = {}
+    copies: list[Json] = []
     failures = []
     for member, login in deployment.members.items():
         try:
-            for one in ssh.call(login, "backup-list", dial=3):
-                found.setdefault(one["name"], one | {"on": []})["on"].append(member)
+            copies += [one | {"on": [member]} for one in ssh.call(login, "backup-list", dial=3)]
         except StepError as error:
             failures.append(f"{member}: {error}")
     if len(failures) == len(deployment.members):
         raise StepError("\n".join(["no member can list the backups:", *failures]))
     for failure in failures:
         say(failure)
-    return sorted(
-        found.values(), key=lambda one: (one["epoch"], one["revision"], one["taken_at"]), reverse=True
-    )
+    found: dict[str, Json] = {}
+    for one in freshest_first(copies):
+        best = found.setdefault(one["name"], one | {"on": []})
+        if one["signed"] == best["signed"]:  # or an unsigned copy could stand in for a signed one
+            best["on"] += one["on"]
+    return list(found.values())
+
+
+def test(deployment: Deployment, chosen: Json) -> tuple[str, Json]:
+    """On the members that have it, until a copy passes. Gives the last that could test, and its result."""
+    from ..operator import ssh
+
+    last = None
+    for member in chosen["on"]:
+        try:
+            last = member, ssh.call(deployment.members[member], "backup-test", {"name": chosen["name"]})
+        except StepError as error:
+            say(f"{member} cannot test it: {error}")
+            continue
+        if not last[1]["error"]:
+            break
+        say(f"the copy that {member} has is unusable: {last[1]['error']}")
+    if not last:
+        raise StepError(f"no member can test {chosen['name']}")
+    return last
 
 
 def find(backups: list[Json], name: str | None) -> Json:

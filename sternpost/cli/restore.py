@@ -1,17 +1,25 @@
-"""`sternpost restore`: puts the cluster back to a backup, or rebuilds it from one member's data."""
+"""`sternpost restore`: puts the cluster back to a backup, or rebuilds it from the data that is left."""
 
-from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated
+import contextlib
+import shlex
+import signal
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..agent.spec import Json
 from ..agent.system import StepError, say
 from ..operator import survey
-from ..operator.login import Login
+from ..operator.stack import Deployment
 from . import backup
-from .common import StackOption, YesOption, explained, when, with_members
+from .common import StackOption, YesOption, explained, for_stack, when, with_members
+
+if TYPE_CHECKING:
+    from ..operator.restoring import Restore
+
+_INTERRUPTED = 130
 
 
 def restore(
@@ -20,6 +28,13 @@ def restore(
         str | None,
         typer.Option("--from", help="A backup's name, or a member's. Default: the freshest backup."),
     ] = None,
+    freshest: Annotated[
+        bool,
+        typer.Option(
+            "--freshest",
+            help="Use the freshest data or signed backup that can be read now, and give up the rest.",
+        ),
+    ] = False,
     without: Annotated[
         list[str] | None,
         typer.Option(help="A member or control plane that is gone for good. Can be repeated."),
@@ -27,82 +42,84 @@ def restore(
     yes: YesOption = False,
 ) -> None:
     """Stop the API servers, restore etcd, and bring everything back. The present data is set aside."""
-    from ..operator import ssh  # paramiko is slow to import
-    from ..render.kubeadm import key_name
+    from ..operator.claims import Claims  # paramiko is slow to import
+    from ..operator.restoring import Restore
 
     with explained():
-        deployment, gone = with_members(stack), without or []
-        if unknown := [name for name in gone if name not in deployment.hosts | deployment.former]:
-            raise StepError(f"--without {unknown[0]}: the stack has no such host")
-        reports = survey.ask_hosts(
-            {name: login for name, login in deployment.hosts.items() if name not in gone}
-        )
-        alive = {name for name, report in reports.items() if "unreachable" not in report}
-        if silent := sorted((deployment.members | deployment.control_planes).keys() - alive - set(gone)):
-            flags = " ".join(f"--without {name}" for name in silent)
-            raise StepError(
-                f"no answer from {', '.join(silent)}. Bring it back or, if it is off for good, add {flags}"
-            )
-        members = [name for name in deployment.members if name in alive]
-        if not members:
-            raise StepError("no member is left; start a new stack from a backup with etcd.restoreFrom")
-        chosen = None if source in members else backup.find(backup.listed(deployment), source)
+        if freshest and source is not None:
+            raise StepError("--freshest chooses the source itself; give it or --from, not both")
+        gone = without or []
+        live, reports = _live_hosts(with_members(stack), gone)
+        # Only a backup needs the stores, so the other sources serve when those cannot be listed.
+        chosen = None if freshest or source in live.members else backup.find(backup.listed(live), source)
         typer.echo(consequences(source or "", chosen, reports, gone))
         if not yes:
             typer.confirm("Restore?", abort=True)
 
-        if chosen:  # before anything stops
-            result = ssh.call(deployment.members[chosen["on"][0]], "backup-test", {"name": chosen["name"]})
-            if result["error"]:
-                raise StepError(
-                    f"{chosen['name']} is unusable ({result['error']}); choose another with --from"
-                )
-            held = [
-                key_name(text)
-                for name, text in deployment.restore_keys.items()
-                if name.endswith("ncryptionKey")
-            ]
-            if result["secrets_key"] and result["secrets_key"] not in held:
-                raise StepError(
-                    f"the Secrets in {chosen['name']} need a key that was rotated out; "
-                    "start a new stack from it, with the keys that were exported at the time"
-                )
-        control_planes = [login for name, login in deployment.control_planes.items() if name in alive]
-        workers = [login for name, login in deployment.workers.items() if name in alive]
+        order = {"source": chosen["name"] if chosen else source or "", "without": gone, "freshest": freshest}
+        claims = Claims([*live.members.values(), *live.control_planes.values()])
+        work = Restore(claims, [*live.control_planes.values()], [*live.workers.values()], live.node_names)
         try:
-            say("stopping the API servers")
-            _everywhere(control_planes, "control-plane-pause")
-            order = {"source": chosen["name"] if chosen else source, "without": gone}
-            ssh.call(deployment.members[members[0]], "etcd-restore", order)
-        finally:
-            say("starting the API servers")
-            _everywhere(control_planes, "control-plane-resume")
-        _everywhere([*control_planes, *workers], "node-resume")
-        if control_planes:  # the backup may know nodes that were removed since
-            ssh.call_any(control_planes, "remove-nodes", {"wanted": deployment.node_names})
+            with _signals_interrupt(), claims.held():
+                member = _tested(live, chosen) if chosen else next(iter(live.members))
+                work.run(live.members[member], order)
+        except (StepError, KeyboardInterrupt) as error:
+            is_interrupted = isinstance(error, KeyboardInterrupt)
+            say(f"sternpost: {'interrupted' if is_interrupted else error}")
+            say("\n".join(_aftermath(work, order, stack)))
+            raise typer.Exit(_INTERRUPTED if is_interrupted else 2) from None
         typer.echo("Restored." + (" Now replace the hosts that are gone, in the stack file." if gone else ""))
 
 
+def _live_hosts(deployment: Deployment, gone: list[str]) -> tuple[Deployment, dict[str, Json]]:
+    """The stack with only the hosts that answer, and their reports."""
+    if unknown := [name for name in gone if name not in deployment.hosts | deployment.former]:
+        raise StepError(f"--without {unknown[0]}: the stack has no such host")
+    reports = survey.ask_hosts({name: login for name, login in deployment.hosts.items() if name not in gone})
+    alive = {name for name, report in reports.items() if "unreachable" not in report}
+    if silent := sorted((deployment.members | deployment.control_planes).keys() - alive - set(gone)):
+        flags = " ".join(f"--without {name}" for name in silent)
+        raise StepError(
+            f"no answer from {', '.join(silent)}. Bring it back or, if it is off for good, add {flags}"
+        )
+    members, control_planes, workers = (
+        {name: login for name, login in role.items() if name in alive}
+        for role in (deployment.members, deployment.control_planes, deployment.workers)
+    )
+    if not members:
+        raise StepError("no member is left; start a new stack from a backup with etcd.restoreFrom")
+    return replace(deployment, members=members, control_planes=control_planes, workers=workers), reports
+
+
+def _tested(deployment: Deployment, chosen: Json) -> str:
+    """Before anything stops. Gives a member whose copy of the backup can be restored."""
+    from ..render.kubeadm import key_name
+
+    member, result = backup.test(deployment, chosen)
+    if result["error"]:
+        raise StepError(f"{chosen['name']} is unusable ({result['error']}); choose another with --from")
+    held = [key_name(text) for name, text in deployment.restore_keys.items() if name.endswith("ncryptionKey")]
+    if result["secrets_key"] and result["secrets_key"] not in held:
+        raise StepError(
+            f"the Secrets in {chosen['name']} need a key that was rotated out; "
+            "start a new stack from it, with the keys that were exported at the time"
+        )
+    return member
+
+
 def consequences(member: str, chosen: Json | None, reports: Mapping[str, Json], gone: list[str]) -> str:
-    if chosen is None:
+    if chosen:
+        lines = list(_consequences_of_backup(chosen, reports))
+    elif member:
         lines = [
             f"etcd will be rebuilt from the data of {member}.",
             f"Lost: every write that {member} never got.",
         ]
     else:
         lines = [
-            f"etcd will go back to {chosen['name']}.",
-            f"Lost: every write after {when(chosen['taken_at'])}.",
+            "etcd will be rebuilt from the freshest member's data or signed backup that can be read now.",
+            "Lost: every later write, even if a disk or store that cannot be read now still holds it.",
         ]
-        now = [
-            one
-            for one in reports.values()
-            if one.get("etcd") and (one.get("answer") or {}).get("epoch") == chosen["epoch"]
-        ]
-        if now:
-            lines[-1] += (
-                f" That is {max(one['etcd']['revision'] for one in now) - chosen['revision']} revisions."
-            )
     if gone:
         lines.append(
             f"{', '.join(gone)} must be off. If they only are cut off, they go on as a second cluster."
@@ -110,8 +127,50 @@ def consequences(member: str, chosen: Json | None, reports: Mapping[str, Json], 
     return "\n".join(lines)
 
 
-def _everywhere(logins: Iterable[Login], step: str) -> None:
-    from ..operator import ssh
+def _consequences_of_backup(chosen: Json, reports: Mapping[str, Json]) -> Iterator[str]:
+    revisions = [
+        one["etcd"]["revision"]
+        for one in reports.values()
+        if one.get("etcd") and (one.get("answer") or {}).get("epoch") == chosen["epoch"]
+    ]
+    count = f" That is {max(revisions) - chosen['revision']} revisions." if revisions else ""
+    yield f"etcd will go back to {chosen['name']}."
+    yield f"Lost: every write after {when(chosen['taken_at'])}.{count}"
+    if not chosen["signed"]:
+        yield (
+            "Warning: this backup is not signed with this stack's key. Its time and revision are only what "
+            "its name says, and anyone who can write to the store could have made it."
+        )
 
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda login: ssh.call(login, step), logins))
+
+def _aftermath(work: "Restore", order: Json, stack: str | None) -> Iterator[str]:
+    if not work.has_begun:
+        yield "This restore changed nothing."
+        return
+    yield from work.state()
+    if work.is_restored and not work.control_planes:
+        return
+    # Going back to a backup once more would lose what was written since.
+    is_freshest = order["freshest"] or work.is_restored
+    words = ["sternpost", "restore", *(["--freshest"] if is_freshest else ["--from", order["source"]])]
+    words += [word for name in order["without"] for word in ("--without", name)]
+    yield f"To finish: {for_stack(shlex.join(words), stack)}"
+    if work.paused:
+        yield f"To give up: raise the control planes' `generation`, and run {for_stack('pulumi up', stack)}"
+    elif not work.is_restored:
+        yield "To give up: nothing more needs to be run."
+
+
+@contextlib.contextmanager
+def _signals_interrupt() -> Iterator[None]:
+    """A `kill` or a closed terminal winds the restore down as Ctrl-C does. `nohup` keeps its effect."""
+    before = {
+        number: signal.signal(number, signal.default_int_handler)
+        for number in (signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

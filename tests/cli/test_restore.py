@@ -1,45 +1,180 @@
-"""What `sternpost restore` checks before it stops anything, and what it does after."""
+"""What `sternpost restore` checks before it stops anything, and what it leaves however it ends."""
+
+import os
+import signal
+import threading
+import time
 
 import pytest
 
-from sternpost.agent.system import StepError
+from sternpost.agent.system import FinalError, StepError
+from sternpost.operator import claims
 from sternpost.operator.login import Login
+from sternpost.operator.ssh import UnreachableError
 from sternpost.operator.stack import Deployment
 from sternpost.render.kubeadm import key_name
 
-BACKUP = {"name": "x.db", "epoch": 1, "revision": 7, "taken_at": 0}
-CHECKS = ["status", "backup-list", "backup-test"]
+BACKUP = {"name": "x.db", "epoch": 1, "revision": 7, "taken_at": 0, "signed": True, "rank": [1, 7]}
+CHECKS = ["status", "backup-list", "restore-claim", "backup-test"]
 SETTLED = {"encryptionKey": "new", "serviceAccountKey": "old"}
 ROTATING = SETTLED | {"previousEncryptionKey": "old", "encryptionKeyRotation": {"generation": 2}}
+CLAIMED = ["cp-a", "etcd-a", "etcd-b"]
 
 
-def restore(operator, held, needed, error=""):
-    roles = ({name: Login(name)} for name in ("etcd-a", "cp-a", "w-1"))
+def restore(operator, *flags, held=SETTLED, needed="new", error="", typed=None):
+    roles = ({name: Login(name) for name in names} for names in (["etcd-a", "etcd-b"], ["cp-a"], ["w-1"]))
     operator.deployment = Deployment("abc", *roles, former={}, node_names=["cp-a", "w-1"], restore_keys=held)
     tested = {"error": error, "secrets_key": needed and key_name(needed)}
-    operator.answers |= {"backup-list": [BACKUP], "backup-test": tested}
-    return operator.run("restore", "--yes")
+    operator.answers = {"backup-list": [BACKUP], "backup-test": tested} | operator.answers
+    return operator.run("restore", *flags, *([] if typed else ["--yes"]), typed=typed)
+
+
+def order(operator):
+    [given] = (given for step, _, given in operator.calls if step == "etcd-restore")
+    return given
 
 
 @pytest.mark.parametrize(
     ("needed", "error", "why"), [("old", "", "a key that was rotated out"), ("", "cut", "unusable (cut)")]
 )
 def test_a_backup_that_cannot_serve_is_refused_before_anything_stops(operator, needed, error, why):
-    result = restore(operator, SETTLED, needed, error)
-    assert (result.exit_code, operator.steps()) == (2, CHECKS)
+    result = restore(operator, needed=needed, error=error)
+    assert (result.exit_code, operator.steps()) == (2, [*CHECKS, "restore-release"])
     assert why in result.stderr
 
 
 @pytest.mark.parametrize(("held", "needed"), [(SETTLED, "new"), (ROTATING, "old"), (SETTLED, "")])
 def test_a_backup_whose_key_is_held_is_restored(operator, held, needed):
-    assert restore(operator, held, needed).exit_code == 0
-    work = ["control-plane-pause", "etcd-restore", "control-plane-resume", "node-resume", "remove-nodes"]
-    assert operator.steps() == CHECKS + work
-    assert ("etcd-restore", "etcd-a", {"source": "x.db", "without": []}) in operator.calls
-    assert operator.calls[-1] == ("remove-nodes", "cp-a", {"wanted": ["cp-a", "w-1"]})
+    result = restore(operator, held=held, needed=needed)
+    assert result.exit_code == 0 and "Warning" not in result.output
+    work = ["control-plane-pause", "restore-check", "etcd-restore", "control-plane-resume", "node-resume"]
+    assert operator.steps() == [*CHECKS, *work, "remove-nodes", "restore-release"]
+    [claim] = {given["claim"] for _, _, given in operator.calls if "claim" in (given or {})}
+    now = pytest.approx(time.time(), abs=60)
+    assert order(operator) == {
+        "source": "x.db",
+        "without": [],
+        "freshest": False,
+        "orderedAt": now,
+        "claim": claim,
+    }
+    assert ("remove-nodes", "cp-a", {"wanted": ["cp-a", "w-1"]}) in operator.calls
+    assert operator.hosts("restore-claim")[:3] == CLAIMED
+    assert sorted(operator.hosts("restore-check")) == sorted(operator.hosts("restore-release")) == CLAIMED
+
+
+@pytest.mark.parametrize(("flags", "source"), [(["--freshest"], ""), (["--from", "etcd-b"], "etcd-b")])
+def test_a_restore_from_data_needs_no_store(operator, flags, source):
+    operator.answers["backup-list"] = StepError("denied")
+    assert restore(operator, *flags).exit_code == 0
+    assert (order(operator)["source"], order(operator)["freshest"]) == (source, not source)
+
+
+def test_freshest_takes_no_source(operator):
+    assert restore(operator, "--freshest", "--from", "etcd-a").exit_code == 2
+    assert not operator.calls
+
+
+def test_a_member_that_is_gone_is_never_asked(operator):
+    assert restore(operator, "--without", "etcd-a").exit_code == 0
+    assert "etcd-a" not in {host for _, host, _ in operator.calls}
+
+
+def test_an_unsigned_backup_is_named_so_before_the_question(operator):
+    operator.answers["backup-list"] = [BACKUP | {"signed": False}]
+    result = restore(operator, typed="n\n")
+    assert result.stdout.index("not signed") < result.stdout.index("Restore?")
+    assert (result.exit_code, operator.steps()) == (1, CHECKS[:2])
+
+
+@pytest.mark.parametrize("answer", [UnreachableError("lost"), {"error": "cut"}])
+def test_the_next_member_serves_when_one_copy_cannot(operator, answer):
+    operator.answers["backup-test", "etcd-a"] = answer
+    assert restore(operator).exit_code == 0
+    assert operator.hosts("etcd-restore") == ["etcd-b"]
+
+
+@pytest.mark.parametrize(
+    ("refusal", "said"),
+    [
+        ("a restore by ann@laptop is under way", "ann@laptop"),
+        ("KeyError: 'restore-claim'", "earlier release"),
+    ],
+)
+def test_a_restore_that_cannot_claim_a_host_changes_nothing(operator, refusal, said):
+    operator.answers["restore-claim", "etcd-a"] = FinalError(refusal)
+    result = restore(operator)
+    assert (result.exit_code, operator.steps()) == (2, [*CHECKS[:3], "restore-release"])
+    assert sorted(operator.hosts("restore-release")) == operator.hosts("restore-claim") == CLAIMED[:2]
+    assert said in result.stderr and "changed nothing" in result.stderr
+
+
+def test_the_claims_are_renewed_during_a_long_step(operator, monkeypatch):
+    monkeypatch.setattr(claims, "_RENEW_SECONDS", 0.01)
+    renewed = {host: threading.Event() for host in CLAIMED}
+    operator.answers |= {
+        ("restore-renew", host): lambda _, one=one: one.set() for host, one in renewed.items()
+    }
+    operator.answers["etcd-restore"] = lambda _: all(one.wait(5) for one in renewed.values()) or StepError()
+    assert restore(operator).exit_code == 0
+
+
+def test_no_order_is_given_if_the_last_check_fails(operator):
+    operator.answers["restore-check", "cp-a"] = FinalError("the API server has not stayed stopped")
+    result = restore(operator)
+    assert result.exit_code == 2 and "etcd was not changed" in result.stderr
+    assert operator.steps()[-4:] == [
+        "restore-check",
+        "restore-call-off",
+        "control-plane-resume",
+        "restore-release",
+    ]
 
 
 def test_the_api_servers_start_again_after_a_restore_that_failed(operator):
     operator.answers["etcd-restore"] = StepError("called off")
-    assert restore(operator, SETTLED, "new").exit_code == 2
-    assert operator.steps()[-2:] == ["etcd-restore", "control-plane-resume"]
+    assert restore(operator).exit_code == 2
+    assert operator.steps()[-4:] == [
+        "etcd-restore",
+        "restore-call-off",
+        "control-plane-resume",
+        "restore-release",
+    ]
+
+
+def test_the_api_servers_stay_stopped_while_the_order_may_stand(operator):
+    lost = UnreachableError("the connection was lost")
+    operator.answers |= {"etcd-restore": lost, ("restore-call-off", "etcd-a"): lost}
+    result = restore(operator, "--stack", "prod")
+    assert operator.steps()[-2:] == ["restore-call-off", "restore-release"]
+    assert "not known whether" in result.stderr and "on cp-a may be stopped" in result.stderr
+    assert "To finish: sternpost restore --from x.db --stack prod" in result.stderr
+    assert "run pulumi up --stack prod" in result.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("step", "outcome", "state", "finish"),
+    [
+        ("control-plane-pause", None, "etcd was not changed", "--from x.db"),
+        ("etcd-restore", FinalError("called off"), "The order to restore etcd has ended", "--from x.db"),
+        ("etcd-restore", None, "etcd is restored", "--freshest"),
+    ],
+)
+def test_an_interrupted_restore_winds_down_and_says_what_it_leaves(
+    operator, number, step, outcome, state, finish
+):
+    called_off = threading.Event()
+
+    def interrupted(_):
+        time.sleep(0.05)
+        os.kill(os.getpid(), number)
+        assert called_off.wait(5)
+        return outcome
+
+    operator.answers |= {step: interrupted, "restore-call-off": lambda _: called_off.set()}
+    result = restore(operator, "--without", "w-1")
+    assert result.exit_code == 130
+    assert operator.steps()[-4:] == [step, "restore-call-off", "control-plane-resume", "restore-release"]
+    assert state in result.stderr and "API servers were started again" in result.stderr
+    assert f"To finish: sternpost restore {finish} --without w-1\n" in result.stderr

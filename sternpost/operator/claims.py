@@ -1,0 +1,67 @@
+"""The operator's side of a restore's claims: takes them, keeps them alive, and releases them."""
+
+import contextlib
+import getpass
+import socket
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+
+from ..agent.claims import SECONDS
+from ..agent.system import FinalError, StepError
+from . import ssh
+from .login import Login
+from .together import in_background, on_all
+
+_RENEW_SECONDS = SECONDS / 4
+_CALL_SECONDS = 10
+
+
+def _operator() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # as in a container
+        user = "someone"
+    return f"{user}@{socket.gethostname()}"
+
+
+class Claims:
+    def __init__(self, logins: Iterable[Login]) -> None:
+        self.id = uuid.uuid4().hex
+        self.given = {"claim": self.id, "operator": _operator()}
+        # Every restore takes them in this order, so of two that race, one gets them all.
+        self.logins = sorted(set(logins), key=lambda login: (login.host, login.port))
+        self._asked: list[Login] = []
+        self._done = threading.Event()
+
+    def take(self, login: Login) -> None:
+        try:
+            ssh.call(login, "restore-claim", self.given, seconds=SECONDS)
+        except FinalError as error:
+            if "KeyError: 'restore-claim'" not in str(error):
+                raise
+            raise FinalError(
+                f"{login.host} has the agent of an earlier release; "
+                "run `pulumi up` first, or restore with that release's `sternpost`"
+            ) from None
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        try:
+            for login in self.logins:
+                self._asked.append(login)  # it may take the claim, and its answer be lost
+                self.take(login)
+                in_background(self._keep_alive, login)
+            yield
+        finally:
+            self._done.set()
+            # One that cannot be released lapses.
+            on_all(self._asked, lambda login: self._tell(login, "restore-release"))
+
+    def _keep_alive(self, login: Login) -> None:
+        while not self._done.wait(_RENEW_SECONDS):
+            with contextlib.suppress(StepError):  # the steps that need the claim check it themselves
+                self._tell(login, "restore-renew")
+
+    def _tell(self, login: Login, step: str) -> None:
+        ssh.call(login, step, self.given, seconds=_CALL_SECONDS)

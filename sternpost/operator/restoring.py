@@ -1,0 +1,116 @@
+"""The part of a restore that changes things, and what it leaves when it fails or is interrupted."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+
+from ..agent.spec import Json
+from ..agent.system import StepError, say
+from . import ssh
+from .claims import Claims
+from .login import Login
+from .together import in_background, on_all
+
+
+@dataclass
+class Restore:
+    claims: Claims
+    control_planes: Sequence[Login]
+    workers: Sequence[Login]
+    node_names: list[str]
+    has_begun: bool = field(default=False, init=False)
+    #: The control planes whose API servers this restore may have stopped, and has not started again.
+    paused: list[Login] = field(default_factory=list, init=False)
+    _order: Future[object] | None = field(default=None, init=False)
+    _order_has_ended: bool = field(default=False, init=False)
+
+    @property
+    def is_restored(self) -> bool:
+        return bool(self._order and self._order.done() and not self._order.exception())
+
+    def run(self, member: Login, order: Json) -> None:
+        """With the claims held. `member` gives the order to the others."""
+        with self._api_servers_stopped(member):
+            self._everywhere(self.claims.logins, "restore-check")
+            given = order | {"orderedAt": time.time(), "claim": self.claims.id}
+            # In the background, so that its outcome is still heard after Ctrl-C.
+            self._order = Future()  # Ctrl-C may come before the next line has assigned it
+            self._order = in_background(lambda login: ssh.call(login, "etcd-restore", given), member)
+            self._order.result()
+        self._everywhere([*self.control_planes, *self.workers], "node-resume")
+        if self.control_planes:  # the backup may know nodes that were removed since
+            ssh.call_any(self.control_planes, "remove-nodes", {"wanted": self.node_names})
+
+    def state(self) -> Iterator[str]:
+        """What is known of a restore that did not finish."""
+        if self.is_restored:
+            yield "etcd is restored."
+            if self.control_planes:
+                yield "Some kubelets may not have been restarted, and Nodes of the past not removed."
+        elif not self._order:
+            yield "etcd was not changed."
+        elif self._order_has_ended:
+            yield (
+                "The order to restore etcd has ended. If the members had committed to it they complete it, "
+                "and otherwise etcd is as it was; `sternpost status` lists a restore that took place."
+            )
+        else:
+            yield (
+                "It is not known whether etcd is being restored. The order ends when its claim lapses, "
+                "within a minute; `sternpost status` lists a restore that took place."
+            )
+        if self.paused:
+            hosts = ", ".join(login.host for login in self.paused)
+            yield f"The API servers on {hosts} may be stopped, and then stay so."
+        elif self.control_planes:
+            yield "The API servers were started again."
+
+    @contextlib.contextmanager
+    def _api_servers_stopped(self, member: Login) -> Iterator[None]:
+        self.has_begun, self.paused = True, list(self.control_planes)
+        try:
+            if self.control_planes:
+                say("stopping the API servers")
+            self._everywhere(self.control_planes, "control-plane-pause")
+            yield
+            self._resume()
+        except BaseException:
+            try:
+                if not self.is_restored:
+                    self._call_off(member)
+                self._resume()
+            except StepError as error:
+                say(str(error))
+            raise
+
+    def _call_off(self, member: Login) -> None:
+        """Fails unless the order has ended: etcd must not be replaced under an API server that runs."""
+        say("calling the restore off")
+        # The control planes too, so that a pause that is still on its way stops nothing.
+        failures = on_all([member, *self.control_planes], lambda login: self._call(login, "restore-call-off"))
+        if self._order:
+            if member in failures:
+                raise StepError(failures[member])
+            self._order_has_ended = True
+            wait([self._order], timeout=5)
+
+    def _resume(self) -> None:
+        def resume(login: Login) -> None:
+            self.claims.take(login)  # a host that rebooted has lost the claim, but is still paused
+            self._call(login, "control-plane-resume")
+
+        if self.paused:
+            say("starting the API servers")
+        failures = on_all(self.paused, resume)
+        self.paused = list(failures)
+        if failures:
+            raise StepError("\n".join(failures.values()))
+
+    def _call(self, login: Login, step: str) -> None:
+        ssh.call(login, step, self.claims.given)
+
+    def _everywhere(self, logins: Iterable[Login], step: str) -> None:
+        if failures := on_all(logins, lambda login: self._call(login, step)):
+            raise StepError("\n".join(failures.values()))

@@ -1,0 +1,67 @@
+"""`sternpost backup` with members that differ in what they have and can do."""
+
+import pytest
+import yaml
+
+from sternpost.agent.system import FinalError
+from sternpost.operator.login import Login
+from sternpost.operator.stack import Deployment
+
+
+def row(name, revision, **more):
+    return {"name": name, "epoch": 1, "revision": revision, "taken_at": 100 - revision, **more}
+
+
+@pytest.fixture(autouse=True)
+def deployment(operator):
+    members = {name: Login(name) for name in "ab"}
+    operator.deployment = Deployment("abc", members, {}, {}, {}, [], {"backupKey": "key"})
+
+
+def test_signed_backups_come_first_and_by_rank(operator):
+    operator.answers["backup-list", "a"] = [row("old-agent", 8), row("both", 2)]
+    operator.answers["backup-list", "b"] = [
+        row("forged", 9, signed=False, rank=["of", "any", "form"]),
+        row("both", 2, signed=True, rank=[1]),
+        row("best", 1, signed=True, rank=[2]),
+    ]
+    rows = [line.split() for line in operator.run("backup", "--list").stdout.splitlines()[1:]]
+    assert [(one[0], *one[5:]) for one in rows] == [
+        ("best", "yes", "b"),
+        ("both", "yes", "b"),
+        ("forged", "no", "b"),
+        ("old-agent", "no", "a"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("second", "status"),
+    [({"name": "x", "error": "", "keys": 3}, 0), ({"name": "x", "error": "cut"}, 1), (FinalError("full"), 2)],
+)
+def test_verify_tries_the_next_member(operator, second, status):
+    operator.answers |= {"backup-list": [row("x", 1)], ("backup-test", "a"): FinalError("full")}
+    operator.answers["backup-test", "b"] = second
+    assert operator.run("backup", "--verify").exit_code == status
+
+
+def test_a_new_store_is_started_on_every_member_before_the_backup(operator):
+    assert operator.run("backup", "--new-store").exit_code == 0
+    assert operator.steps() == ["backup-new-store", "backup"]
+    assert sorted(operator.hosts("backup-new-store")) == ["a", "b"]
+
+
+def test_a_member_that_started_no_new_store_is_named(operator):
+    operator.answers["backup-new-store", "a"] = FinalError("read-only")
+    result = operator.run("backup", "--new-store")
+    assert (result.exit_code, operator.hosts("backup")) == (2, ["b"])
+    assert "a did not start a new store" in result.stderr
+
+
+def test_new_store_goes_with_no_other_job(operator):
+    assert (operator.run("backup", "--new-store", "--list").exit_code, operator.calls) == (2, [])
+
+
+def test_a_stack_without_kubernetes_exports_its_backup_key(operator, tmp_path, monkeypatch):
+    monkeypatch.setattr("sternpost.cli.backup.read_deployment", lambda _: operator.deployment)
+    assert operator.run("backup", "--export-keys", str(tmp_path / "keys.yaml")).exit_code == 0
+    assert yaml.safe_load((tmp_path / "keys.yaml").read_text()) == {"backupKey": "key"}
