@@ -36,7 +36,14 @@ def _context(tls: Tls, server: bool, _changed: tuple[int, ...]) -> ssl.SSLContex
     return context
 
 
-def request(url: str, tls: Tls | None, body: str | None = None, timeout: float = 3) -> tuple[int, str]:
+def request(
+    url: str,
+    tls: Tls | None,
+    body: str | None = None,
+    timeout: float = 3,
+    method: str = "",
+    headers: dict[str, str] | None = None,
+) -> tuple[int, str]:
     parts = urlsplit(url)
     try:
         connection = (
@@ -46,7 +53,7 @@ def request(url: str, tls: Tls | None, body: str | None = None, timeout: float =
         )
         try:
             target = f"{parts.path}?{parts.query}" if parts.query else parts.path
-            connection.request("GET" if body is None else "POST", target, body)
+            connection.request(method or ("GET" if body is None else "POST"), target, body, headers or {})
             response = connection.getresponse()
             return response.status, response.read().decode()
         finally:

@@ -6,12 +6,11 @@ import secrets
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from functools import partial
 
 from . import claims, disruption, environment, lock, paths, reset, state, status, steps, upkeep
 from .codec import decode, encode
-from .etcd import backups, health, member, membership, peers, rebuilding
+from .etcd import backups, catalog, health, member, membership, offers, peers, seeding
 from .etcd import steps as etcd
 from .etcd import upkeep as etcd_upkeep
 from .kube import addons, admin, api, control_plane, node, nodes, rolling, static_pods, worker
@@ -91,7 +90,7 @@ def _check_restore(given: Json) -> None:
 
 def _restore(given: Json) -> None:
     with claims.ordering(_claim(given)):
-        etcd.restore(  # type: ignore[call-arg]
+        etcd.restore(
             given["source"],
             given["without"],
             freshest=given["freshest"],
@@ -147,9 +146,9 @@ ADMIN: dict[str, Step] = {
 OTHERS: dict[str, Step] = {
     "set-proxy": lambda given: steps.set_proxy(given["role"], given["text"]),
     "backup": lambda given: backups.take(_member(), given["reason"]).name,
-    "backup-list": lambda _: [{"name": one.name, **asdict(one)} for one in backups.own(_member())],
+    "backup-list": lambda _: list(map(backups.summary, catalog.own(_member()))),
     "backup-test": lambda given: backups.test(_member(), given["name"]),
-    "backup-new-store": lambda _: backups.start_new_store(_member()),  # type: ignore[attr-defined]
+    "backup-new-store": lambda _: backups.start_new_store(_member()),
     "restore-claim": lambda given: claims.take(given["claim"], given["operator"]),
     "restore-renew": lambda given: claims.renew(given["claim"]),
     "restore-check": _check_restore,
@@ -158,7 +157,8 @@ OTHERS: dict[str, Step] = {
     "replace-machine": lambda given: disruption.replace_machine(given["revision"]),
     "replacement-arrived": lambda given: disruption.has_arrived(given["revision"]),
     "grow-volume": _grow_volume,
-    "etcd-offer": rebuilding.offer_or_error,
+    "etcd-offer": offers.offer_or_error,
+    "etcd-keep-start": seeding.keep_start,
     "status": lambda _: status.report(),
     "unlock": lambda _: disruption.etcd().delete_all(lock.PREFIX),
     "reset": lambda given: reset.reset(given["owner"], given["role"]),

@@ -21,6 +21,9 @@ ETCD_DISK = Path("/var/lib/sternpost-etcd")
 ETCD_DATA = ETCD_DISK / "data"
 # etcd's unit needs this file, so etcd starts neither without its disk nor without the agent's consent.
 ETCD_CONSENT = ETCD_DISK / "start.env"
+# The unit also needs these two to be equal, which they are only for the data that last ran here.
+ETCD_STAMP = ETCD_DATA / "sternpost-stamp"
+ETCD_ALLOWED = STATE / "etcd/allowed-stamp"
 CLIENT_PORT, PEER_PORT, METRICS_PORT, AGENT_PORT = 2379, 2380, 2381, 2382
 
 KUBE_CONFIG = CONFIG / "kubernetes"

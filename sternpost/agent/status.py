@@ -5,12 +5,12 @@ import ssl
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 from . import disruption, downloads, lock, paths, state, upkeep
-from .etcd import backups, membership, peers
+from .etcd import backups, catalog, disk, membership, peers
+from .etcd.choosing import restore_command
 from .etcd.client import Etcd
 from .kube import api, certificates, static_pods
 from .spec import Json, Role, Spec
@@ -42,11 +42,20 @@ def _expiries(specs: list[Spec]) -> dict[str, float]:
 
 def _backups(spec: Spec) -> Json:
     assert spec.etcd
-    newest, tested = backups.own(spec)[:1], backups.last_test()
+    present, floor, known = catalog.own(spec), catalog.floor(spec), disk.read(spec).known
+    warning = ""
+    if floor and floor.rank > (present[0].rank if present else []):
+        warning = f"the backup store no longer lists {floor.name}; if it is gone, run `sternpost backup`"
+    elif present and present[0].is_signed and present[0].lineage > known and known.epoch:
+        warning = (
+            f"the backup {present[0].name} is of a later rebuild than the data of {spec.name}; keep that "
+            f"data with `{restore_command(spec.name)}`, or go back to the backup with `sternpost restore`"
+        )
     return {
-        "newest": {"name": newest[0].name, **asdict(newest[0])} if newest else None,
-        "test": tested,
+        "newest": backups.summary(present[0]) if present else None,
+        "test": backups.last_test(),
         "interval": spec.etcd.backup_seconds,
+        "warning": warning,
     }
 
 

@@ -61,6 +61,12 @@ def run(*argv: str | Path, stdin: str | None = None, timeout: float = 120, check
     return done.stdout
 
 
+def apart(step: str, given: str) -> str:
+    """One of our own steps, in a process of its own: botocore would double a service's memory for good."""
+    command = [sys.executable, "-I", sys.path[0], step]
+    return subprocess.run(command, input=given, stdout=subprocess.PIPE, text=True).stdout
+
+
 def wait_for(what: str, probe: Callable[[], T | None], seconds: float, pause: float = 0.5) -> T:
     """Returns the probe's first true result. A probe may raise StepError to say why it has none yet."""
     started = said = time.monotonic()

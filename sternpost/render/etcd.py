@@ -52,11 +52,10 @@ def flags(settings: config.Etcd, name: str, address: str) -> list[str]:
         ours[f"{prefix}key-file"] = f"{paths.ETCD_PKI}/member.key"
         ours[f"{prefix}trusted-ca-file"] = f"{paths.ETCD_PKI}/ca.crt"
         ours[f"{prefix}client-cert-auth"] = "true"
+    # etcd's own checks for corruption stay off: they blame whoever starts. The agents compare hashes.
     if minor(settings.version or "") == 5:
-        ours["experimental-initial-corrupt-check"] = "true"
         ours["experimental-watch-progress-notify-interval"] = "5s"
     else:
-        ours["feature-gates"] = "InitialCorruptCheck=true"
         ours["watch-progress-notify-interval"] = "5s"
     return units.as_flags(ours | dict(sorted(settings.extra_args.items())))
 

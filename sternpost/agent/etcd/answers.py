@@ -5,9 +5,35 @@ from typing import Literal
 
 from ..spec import Store
 
-# stale: data that must never run again, because a later epoch exists or the member was removed.
-DataState = Literal["blank", "holding", "stale", "damaged", "no-disk", "foreign"]
+# joining: a learner's copy, which may still be empty.
+# stale: data that must never run again, as it is of another lineage, an old copy, or a removed member's.
+DataState = Literal["blank", "joining", "holding", "stale", "damaged", "no-disk", "foreign"]
 Reason = Literal["found", "recover", "restore"]
+Agreement = Literal["agree", "differ", "unknown"]
+# Agents of different protocols serve side by side, but take no part in each other's rebuilds.
+PROTOCOL = 2
+
+
+@dataclass(frozen=True, order=True)
+class Lineage:
+    """One cluster's history, from the rebuild that began it. Of two, the greater one serves.
+
+    A person's order thus outranks all that was done unattended without knowing of it.
+    """
+
+    ordered_at: float = 0  # of the last restore in its ancestry; always above what that restore could see
+    epoch: int = 0
+    proposal: str = ""
+    chosen: str = field(default="", compare=False)  # the `identity` of the source that this restore took
+
+
+@dataclass(frozen=True)
+class Proof:
+    """etcd's hash of its keys. Two can be compared only at equal revision and compaction."""
+
+    revision: int
+    compacted: int
+    hash: int
 
 
 @dataclass(frozen=True)
@@ -16,49 +42,73 @@ class Source:
 
     kind: Literal["empty", "survivor", "backup"]
     name: str = ""
-    epoch: int = 0
+    lineage: Lineage = Lineage()
+    term: int = 0  # Raft's, of its last write
     revision: int = 0
-    last_entry: list[int] = field(default_factory=list)  # a survivor's term and index
+    proof: Proof | None = None  # at a revision that is known to be committed
+    sha256: str = ""  # of its snapshot
+
+    @property
+    def position(self) -> tuple[Lineage, int, int]:
+        """Ordered as Raft orders logs: a deposed leader's can be longer, yet lack what was committed."""
+        return self.lineage, self.term, self.revision
+
+    @property
+    def committed(self) -> int:
+        return min(self.revision, self.proof.revision) if self.proof else self.revision
+
+    @property
+    def identity(self) -> str:
+        return f"{self.lineage.epoch}/{self.lineage.proposal}/{self.revision}"
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name} (epoch {self.lineage.epoch}, revision {self.revision})"
 
 
 @dataclass(frozen=True)
 class Offer:
-    """The best source that one member can restore from, verified after its etcd has stopped."""
+    """The best source that one member can restore from, verified and synced after its etcd has stopped."""
 
     source: Source | None
-    newest_epoch: int = 0  # among all the backups that it saw
+    newest: Lineage = field(default_factory=Lineage)  # among the signed backups that it saw
+    proofs: dict[str, Proof | None] = field(default_factory=dict)  # its survivor's, by revision
+    witness: Source | None = None  # its freshest signed backup, whose proof may contradict a survivor
+    missing: Source | None = None  # a backup that it once saw, and that the store no longer lists
+    forked: bool = False  # the members' lineage went on taking backups beside a later one
+    last_resort: str = ""  # a backup or member that only a person may choose
     refusal: str = ""
-    skipped: list[str] = field(default_factory=list)  # newer sources that proved unusable
+    skipped: list[str] = field(default_factory=list)  # sources that may have held more, and were unusable
 
 
 @dataclass(frozen=True)
 class Order:
-    """A person's order, from `pulumi up` or `sternpost restore`."""
+    """A person's order, from `pulumi up` or `sternpost restore`. It ends with the step that gave it."""
 
     id: str
     reason: Reason
-    expires: float
-    source: str = ""  # a backup's or a member's name; empty takes the newest backup
+    source: str = ""  # a backup's or a member's name; empty takes the freshest backup
     store: Store | None = None  # another stack's
     without: list[str] = field(default_factory=list)  # members that are gone for good
+    freshest: bool = False  # the best of all that can be read, the members' data included
+    ordered_at: float = 0
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """To start a new epoch: a cluster of one, the seed, which the others then join as learners."""
+    """To start a new lineage: a cluster of one, the seed, which the others then join as learners."""
 
     id: str
     reason: Reason
     proposer: str
     members: dict[str, str]  # all of them must stop and accept first
-    base_epoch: int
-    made_at: float
+    base: Lineage
     order: Order | None = None
     # The proposer fills these in to commit it.
     seed: str = ""
     source: Source | None = None
-    epoch: int = 0
+    lineage: Lineage | None = None
     skipped: list[str] = field(default_factory=list)
+    admit: dict[str, str] = field(default_factory=dict)  # the seed's own list may be out of date
 
 
 @dataclass(frozen=True)
@@ -68,11 +118,27 @@ class Answer:
     state: DataState
     wanted: dict[str, str]  # name -> address, from the stack file
     epoch: int = 0  # of its data
-    known_epoch: int = 0  # the highest that it ever saw exist
+    known_epoch: int = 0  # all that the first protocol says of `known`
+    known: Lineage | None = None  # the greatest that it ever saw exist
+    retired: list[str] = field(default_factory=list)
     voters: dict[str, str] = field(default_factory=dict)  # as last committed
     voters_index: int = 0
     has_leader: bool = False
     leaderless_seconds: float = 0
-    accepted: Proposal | None = None
+    proposal: Proposal | None = None
     offer: Offer | None = None
-    waiting: str = ""  # for people
+    is_failing: bool = False  # at its own part of a rebuild, as with a full disk
+    hashes: Agreement = "unknown"
+    protocol: int = 1
+    # For people.
+    waiting: str = ""
+    holds: str = ""
+    commands: list[str] = field(default_factory=list)  # any one of them ends the wait
+
+    @property
+    def lineage(self) -> Lineage:
+        return self.known or Lineage(epoch=self.known_epoch)
+
+
+def quorum(voters: int) -> int:
+    return voters // 2 + 1

@@ -1,21 +1,22 @@
-"""Taking, verifying, testing and thinning out backups."""
+"""Taking, saving and testing backups."""
 
-import hashlib
+import contextlib
 import json
 import time
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import keys, state
 from ..codec import decode, encode
 from ..spec import Spec
-from ..system import StepError, alone, read_file, run, say, write_file
-from . import disk, scratch
+from ..system import FinalError, StepError, alone, read_file, run, say, wait_for, write_file
+from . import archive, catalog, disk, hashes, retention, scratch
+from .answers import Proof, Source
+from .archive import Backup
 from .client import CLIENT_TLS, Etcd, client_url
-from .stores import Backup, Bucket, Directory, open_store
+from .stores import Directory
 
-HOUR, DAY = 3600, 86400
 _LAST_TEST = state.folder("etcd") / "backup-test.json"
 _IN_TRANSIT = state.folder("etcd") / "in-transit.db"
 
@@ -30,73 +31,121 @@ class Test:
     secrets_key: str = ""  # the name of the key that its Secrets need
 
 
-def own(spec: Spec) -> list[Backup]:
-    assert spec.etcd
-    return [backup for backup in open_store(spec.etcd.store).list() if backup.owner == spec.owner]
-
-
-def verify(snapshot: Path) -> int:
-    """Checks the SHA-256 that etcd appends to a snapshot, then the database. Gives its revision."""
-    left, digest = snapshot.stat().st_size - 32, hashlib.sha256()
-    with snapshot.open("rb") as file:
-        while left > 0:
-            digest.update(chunk := file.read(min(left, 1 << 20)))
-            left -= len(chunk)
-        if file.read() != digest.digest():
-            raise scratch.DamagedError("its checksum is wrong, as that of a truncated file is")
-    shown = run(scratch.program("etcdutl"), "snapshot", "status", snapshot, "--write-out=json", timeout=3600)
-    return int(json.loads(shown)["revision"])
-
-
-def fetch_verified(store: Directory | Bucket, backup: Backup, target: Path) -> None:
-    store.fetch(backup, target)
-    verify(target)
+@contextlib.contextmanager
+def _in_transit() -> Iterator[Path]:
+    with alone("backup"):
+        try:
+            yield _IN_TRANSIT
+        finally:
+            for path in _IN_TRANSIT.parent.glob(f"{_IN_TRANSIT.stem}*"):
+                path.unlink()
 
 
 def take(spec: Spec, reason: str) -> Backup:
-    assert spec.etcd
-    store = open_store(spec.etcd.store)
-    with alone("backup"):
-        record = disk.read(spec)
-        if record.state != "holding":
-            raise StepError(f"{spec.name} is {record.state}, so it has nothing to back up")
-        # After a linearizable read, this member has every write acknowledged so far.
-        Etcd.at(spec.address).get("/")
-        started = int(time.time())
-        try:
+    etcd = Etcd.at(spec.address)
+    with _in_transit() as snapshot:
+        stamp = wait_for(f"{spec.name} to have data to back up", lambda: _running_stamp(spec), 10)
+        earlier = _make_room(spec, etcd.status().size)
+
+        def save_snapshot() -> Source:
+            # After a linearizable read, this member has every write acknowledged so far.
+            etcd.get("/")
+            before = etcd.status()
             run(
-                *(scratch.program("etcdctl"), "snapshot", "save", _IN_TRANSIT),
+                *(scratch.program("etcdctl"), "snapshot", "save", snapshot),
                 *(f"--endpoints={client_url(spec.address)}", f"--cacert={CLIENT_TLS.ca}"),
                 *(f"--cert={CLIENT_TLS.cert}", f"--key={CLIENT_TLS.key}"),
                 timeout=3600,
             )
-            backup = Backup(started, reason, spec.owner, record.epoch, verify(_IN_TRANSIT))
-            store.save(backup, _IN_TRANSIT)
-        finally:
-            for path in _IN_TRANSIT.parent.glob(f"{_IN_TRANSIT.name}*"):
-                path.unlink()
-        say(f"saved the backup {backup.name}")
-        tested = last_test()
-        keep = {backup.name, tested.last_good if tested else ""}
-        for old in expired(own(spec), time.time(), spec.etcd.keep_hourly, spec.etcd.keep_daily, keep):
-            store.delete(old)
-        return backup
+            if etcd.status().term != before.term:
+                raise StepError("an election came between, so the snapshot's term is not known")
+            checksum, revision = archive.checksum(snapshot), scratch.revision_of(snapshot)
+            # Compaction can remove the newest revisions from the file, if they were deletions.
+            revision = max(revision, before.revision)
+            return Source("survivor", spec.name, stamp.lineage, before.term, revision, sha256=checksum)
+
+        source = wait_for("a snapshot", save_snapshot, 10)
+        # After the snapshot, so that this covers all that it holds.
+        proof = wait_for("a majority to vouch for this member's data", lambda: _vouched_proof(spec), 10)
+        if _running_stamp(spec).copy != stamp.copy:
+            raise StepError("the member's data was replaced during the backup")
+        return _save(spec, reason, replace(source, proof=proof), snapshot, earlier)
 
 
-def expired(
-    backups: list[Backup], now: float, hourly: int, daily: int, good: Collection[str]
-) -> list[Backup]:
-    """Periods are counted among those that have a backup, so a long outage expires nothing."""
-    by_age = sorted(backups, key=lambda one: one.taken_at, reverse=True)
-    keep = {one for one in by_age if one.name in good or now - one.taken_at < HOUR}
-    keep |= {one for one in by_age if one.reason != "timer" and now - one.taken_at < daily * DAY}
-    keep |= set(by_age[:1])
-    for period, count in ((HOUR, hourly), (DAY, daily)):
-        newest_of: dict[int, Backup] = {}
-        for one in by_age:
-            newest_of.setdefault(one.taken_at // period, one)
-        keep |= set(list(newest_of.values())[:count])
-    return [one for one in by_age if one not in keep]
+def _running_stamp(spec: Spec) -> disk.Stamp:
+    record = disk.read(spec)
+    if record.state != "holding" or not record.stamp:
+        raise FinalError(f"{spec.name} is {record.state}, so it has nothing to back up")
+    if record.announcement:
+        raise StepError("its rebuild is not yet on record")
+    return record.stamp
+
+
+def _vouched_proof(spec: Spec) -> Proof | None:
+    comparison = hashes.compare(spec.address)
+    if comparison.clears(spec.name):
+        return comparison.majority
+    raise (FinalError if comparison.agreement == "differ" else StepError)(f"no backup, as {comparison}")
+
+
+def keep_start(spec: Spec, source: Source, snapshot: Path) -> None:
+    """What a new lineage begins with must outlive its seed."""
+    with _in_transit():
+        _save(spec, "start", source, snapshot, _make_room(spec, 0))
+
+
+def _save(spec: Spec, reason: str, source: Source, snapshot: Path, earlier: list[Backup]) -> Backup:
+    assert spec.etcd
+    now, last = int(time.time()), last_taken(earlier)
+    backup = Backup(
+        archive.name_for(now, reason, spec.owner, source.lineage.epoch, source.revision),
+        *(now, reason, spec.owner, source.revision, source.lineage, source.term, source.proof, source.sha256),
+        size=snapshot.stat().st_size,
+        sequence=last.sequence + 1 if last else 1,
+        uptime=retention.next_uptime(last, now, spec.etcd.backup_seconds),
+    )
+    packed = _IN_TRANSIT.with_suffix(".gz")
+    archive.pack(backup, catalog.key(), snapshot, packed)
+    catalog.own_store(spec).save(backup.name, packed, spec.name)
+    packed.unlink()
+    say(f"saved the backup {backup.name}")
+    catalog.raise_floor(spec, [backup])
+    _make_room(spec, 0)
+    return backup
+
+
+def last_taken(backups: list[Backup]) -> Backup | None:
+    return max((one for one in backups if one.is_signed), key=lambda one: one.sequence, default=None)
+
+
+def _make_room(spec: Spec, database_bytes: int) -> list[Backup]:
+    """Also before a backup, or a full disk would stay full. Gives the backups that remain."""
+    assert spec.etcd
+    store, tested = catalog.own_store(spec), last_test()
+    sizes = {one: size for one, size in catalog.read(store).items() if one.owner == spec.owner}
+    if isinstance(store, Directory) and not sizes and not store.folder.exists():
+        store.create()
+    default_budget, free = store.space()
+    room = sum(size for one, size in sizes.items() if one.is_signed) + free - 2 * database_bytes
+    budget, needed = spec.etcd.max_backup_bytes or default_budget, [tested.last_good] if tested else []
+    for old in retention.expired(sizes, spec.etcd.keep_hourly, spec.etcd.keep_daily, needed, budget, room):
+        store.delete(old.name)
+        del sizes[old]
+    if isinstance(store, Directory):
+        store.create()
+    return list(sizes)
+
+
+def take_first_signed(spec: Spec) -> None:
+    """Unsigned backups restore only on a person's order, so they leave a cluster unprotected."""
+    if (backups := catalog.own(spec)) and not backups[0].is_signed:
+        take(spec, "upgrade")
+
+
+def start_new_store(spec: Spec) -> None:
+    if isinstance(store := catalog.own_store(spec), Directory):
+        store.create(anew=True)
+    catalog.forget_floor()
 
 
 def last_test() -> Test | None:
@@ -105,21 +154,25 @@ def last_test() -> Test | None:
 
 
 def test(spec: Spec, name: str = "") -> Test:
-    """Restores a backup, by default the newest, into a scratch etcd and reads it."""
+    """Restores a backup, by default the freshest, into a scratch etcd and reads it."""
     assert spec.etcd
-    backup = next((one for one in own(spec) if name in ("", one.name)), None)
+    backup = next((one for one in catalog.own(spec) if name in ("", one.name)), None)
     if backup is None:
         raise StepError(f"{spec.name} sees no backup {name}".strip())
-    with alone("backup"):
+    with _in_transit() as snapshot:
         try:
-            fetch_verified(open_store(spec.etcd.store), backup, _IN_TRANSIT)
-            count, secrets_key = scratch.read_back(_IN_TRANSIT, keys.IN_USE)
+            catalog.fetch_verified(spec.etcd.store, backup, snapshot)
+            count, secrets_key = scratch.read_back(snapshot, keys.IN_USE)
             result = Test(backup.name, time.time(), count, last_good=backup.name, secrets_key=secrets_key)
         except scratch.DamagedError as error:
             before = last_test()
             result = Test(backup.name, time.time(), 0, str(error), before.last_good if before else "")
-        finally:
-            _IN_TRANSIT.unlink(missing_ok=True)
     if not name:
         write_file(_LAST_TEST, encode(result))
     return result
+
+
+def summary(backup: Backup) -> dict[str, object]:
+    """For `sternpost status` and `backup --list`."""
+    facts = {key: getattr(backup, key) for key in ("name", "taken_at", "reason", "owner", "revision", "rank")}
+    return facts | {"epoch": backup.lineage.epoch, "signed": backup.is_signed}

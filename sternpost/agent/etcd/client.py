@@ -39,6 +39,13 @@ class Member:
         )
 
 
+def members_known_to(address: str) -> list[Member]:
+    """One member's own view, which may lag. The peer port gives it without a quorum too."""
+    code, text = request(f"{peer_url(address)}/members", PEER_TLS, timeout=2)
+    # A member that has only just started answers `null`.
+    return [Member.parse(one) for one in (json.loads(text) if code == 200 else None) or []]
+
+
 @dataclass(frozen=True)
 class Status:
     cluster_id: str
@@ -51,6 +58,7 @@ class Status:
     size_in_use: int
     is_learner: bool
     errors: list[str]  # alarms among them
+    term: int = 0  # of the last entry that it applied
 
     @property
     def is_leader(self) -> bool:
@@ -81,6 +89,11 @@ class Etcd:
     @classmethod
     def at(cls, *addresses: str, timeout: float = 4) -> "Etcd":
         return cls(map(client_url, addresses), timeout=timeout)
+
+    @property
+    def address(self) -> str:
+        """Of the endpoint that answered last."""
+        return urlsplit(self.urls[0]).hostname or ""
 
     def call(self, path: str, **body: object) -> Json:
         """Asks the endpoints in turn, and next time starts with the one that answered."""
@@ -113,6 +126,7 @@ class Etcd:
             size_in_use=int(data.get("dbSizeInUse", 0)),
             is_learner=data.get("isLearner", False),
             errors=data.get("errors", []),
+            term=int(data["header"].get("raft_term", 0)),
         )
 
     def members(self) -> list[Member]:

@@ -1,20 +1,21 @@
 """What a member does next, from its own facts and the others' answers. Pure, and never moved by silence.
 
-A new epoch takes three rounds. The proposer persists a proposal. Every member stops etcd, persists its
-acceptance, and offers its best source. The proposer then commits one member as the seed. Only the proposer
-can withdraw, so nobody restarts old data while the seed may start new data.
+A new lineage takes four rounds. The proposer persists a proposal. Every member stops etcd, persists its
+acceptance, and offers its best source. The proposer commits one member as the seed. Every member persists
+that, after which its old data can never run again, and only then does the seed start.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from .answers import Answer, Offer, Order, Proposal, Source
+from . import choosing
+from .answers import PROTOCOL, Answer, Lineage, Order, Proposal, quorum
 
-Action = Literal["run", "wait", "join", "fence", "accept", "offer", "seed", "release", "refuse"]
+Action = Literal[
+    "run", "wait", "join", "fence", "accept", "offer", "prove", "condemn", "seed", "release", "refuse"
+]
 Answers = Mapping[str, Answer]
-# Less than a person's command waits, so that a restore never happens after it was given up.
-ORDER_SECONDS = 1500
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Decision:
     action: Action
     why: str = ""
     proposal: Proposal | None = None
+    lineage: Lineage | None = None  # to fence for
+    revisions: list[int] = field(default_factory=list)  # to prove at
+    commands: list[str] = field(default_factory=list)  # with which a person can end a wait
 
 
 @dataclass(frozen=True)
@@ -30,160 +34,207 @@ class Rules:
     grace_seconds: float
 
 
-def quorum(voters: int) -> int:
-    return voters // 2 + 1
-
-
-def decide(me: Answer, others: Answers, order: Order | None, rules: Rules, now: float) -> Decision:
-    if me.state == "no-disk":
-        return Decision("wait", "its disk is not mounted")
-    if me.state == "foreign":
-        return Decision("wait", "its disk holds the data of another member or cluster")
+def decide(me: Answer, others: Answers, order: Order | None, rules: Rules, new_id: str) -> Decision:
     heard = {name: one for name, one in others.items() if one.owner == me.owner and one.name == name}
     heard[me.name] = me
-    epoch = max(one.known_epoch for one in heard.values())
-    if epoch > me.known_epoch:
-        return Decision("fence", f"epoch {epoch} exists")
-    if me.accepted and me.accepted.seed == me.name:
-        return Decision("seed", proposal=me.accepted)
-    if order and not (me.accepted and me.accepted.id == order.id):
-        return _obey(me, heard, order, now)
+    mine, newest = me.proposal, max(one.lineage for one in heard.values())
+    if mine and not mine.seed:
+        for one in _holding(mine, heard).values():
+            if one.proposal and one.proposal.lineage == newest:
+                return Decision("accept", f"{one.proposal.seed} starts epoch {newest.epoch}", one.proposal)
+    if newest > me.lineage:
+        return Decision("fence", f"epoch {newest.epoch} exists", lineage=newest)
+    if me.state == "no-disk":
+        return Decision("wait", "its disk is not mounted, or cannot be read")
+    if me.state == "foreign":
+        return Decision("wait", "its disk holds the data of another member or cluster")
+    if order and not (mine and mine.order and mine.order.id == order.id):
+        return _obey(me, heard, order, new_id)
     if proposal := _to_accept(me, heard, rules):
         return Decision("accept", f"{proposal.proposer} proposes to {proposal.reason}", proposal)
-    if me.accepted:
-        mine = me.accepted
-        if mine.order and mine.proposer == me.name and not mine.seed and now > mine.made_at + ORDER_SECONDS:
-            return Decision("refuse", "the members did not all make their offers in time")
-        return _follow(me, heard, mine)
-    if any(one.has_leader and one.epoch == epoch for one in heard.values()):
-        return Decision("run" if me.state == "holding" else "join")
-    return _without_leader(me, heard, rules, now)
+    if mine and mine.seed:
+        return _after_commit(me, heard, mine)
+    if mine:
+        return _before_commit(me, heard, mine, order)
+    if any(one.has_leader and one.lineage == newest for one in heard.values()):
+        return Decision("run" if me.state in ("holding", "joining") else "join")
+    return _without_leader(me, heard, rules, new_id)
 
 
-def _carry_on(me: Answer, why: str) -> Decision:
-    return Decision("run" if me.state == "holding" and not me.accepted else "wait", why)
+def _holding(proposal: Proposal, heard: Answers) -> dict[str, Answer]:
+    return {name: one for name, one in heard.items() if one.proposal and one.proposal.id == proposal.id}
+
+
+def _absent(members: Mapping[str, str], heard: Answers) -> dict[str, str]:
+    """The members whose disks may hold anything, each with the reason."""
+    found = {}
+    for name in sorted(members):
+        if name not in heard:
+            found[name] = "no answer from {}"
+        elif heard[name].state in ("no-disk", "foreign"):
+            found[name] = "{} cannot show its own disk"
+        elif heard[name].protocol != PROTOCOL:
+            found[name] = "the agent of {} is of another release: run `pulumi up`"
+    return found
 
 
 def _unheard(members: Mapping[str, str], heard: Answers) -> str:
-    names = [name for name in sorted(members) if name not in heard]
-    if names:
-        return f"no answer from {', '.join(names)}"
-    names = [name for name in sorted(members) if heard[name].state in ("no-disk", "foreign")]
-    return f"{', '.join(names)} cannot show its own disk" if names else ""
+    absent = _absent(members, heard)
+    return "; ".join(
+        reason.format(", ".join(name for name in absent if absent[name] == reason))
+        for reason in dict.fromkeys(absent.values())
+    )
 
 
-def _holders(heard: Answers, epoch: int) -> list[Answer]:
-    return [one for one in heard.values() if one.state == "holding" and one.epoch == epoch]
+def _wait(me: Answer, heard: Answers, why: str, needs_person: bool = False) -> Decision:
+    """Data that may run keeps running. If someone is missing, says how to go on without."""
+    members = _everyone(me, heard)
+    failing = {name for name in members if name in heard and heard[name].is_failing}
+    gone = _absent(members, heard).keys() | failing
+    is_stuck = (needs_person or bool(gone)) and bool(members.keys() - gone)
+    may_run = me.state in ("holding", "joining") and not me.proposal
+    commands = [choosing.restore_command(without=gone)] if is_stuck else []
+    return Decision("run" if may_run else "wait", why, commands=commands)
 
 
-def _last_voters(heard: Answers, epoch: int) -> dict[str, str]:
-    views = [one for one in _holders(heard, epoch) if one.name in one.voters]
+def _holders(me: Answer, heard: Answers) -> list[Answer]:
+    return [one for one in heard.values() if one.state == "holding" and one.lineage == me.lineage]
+
+
+def _last_voters(me: Answer, heard: Answers) -> dict[str, str]:
+    views = [one for one in _holders(me, heard) if one.name in one.voters]
     return max(views, key=lambda one: one.voters_index).voters if views else {}
 
 
 def _everyone(me: Answer, heard: Answers) -> dict[str, str]:
     """All who could be part of a running cluster. One member's stale list must not leave any out."""
-    members = {**me.wanted, **_last_voters(heard, me.known_epoch)}
+    members = {**me.wanted, **_last_voters(me, heard)}
     for name in list(members):
         members = {**(heard[name].wanted if name in heard else {}), **members}
     return members
 
 
-def _obey(me: Answer, heard: Answers, order: Order, now: float) -> Decision:
+def _obey(me: Answer, heard: Answers, order: Order, new_id: str) -> Decision:
     members = {name: at for name, at in _everyone(me, heard).items() if name not in order.without}
     if why := _unheard(members, heard):
-        return _carry_on(me, why)
+        return _wait(me, heard, why)
     if order.reason == "found":
         used = [name for name in sorted(members) if heard[name].state != "blank" or heard[name].known_epoch]
         if used:
             return Decision("refuse", f"{', '.join(used)} has held a cluster before")
-    proposal = Proposal(order.id, order.reason, me.name, members, me.known_epoch, now, order)
+    else:
+        earlier = [one.proposal.order for one in heard.values() if one.proposal and one.proposal.order]
+        last = max([me.lineage.ordered_at, *(one.ordered_at for one in earlier)])
+        order = replace(order, ordered_at=max(order.ordered_at, last + 1))
+    proposal = Proposal(new_id, order.reason, me.name, members, me.lineage, order)
     return Decision("accept", f"ordered to {order.reason}", proposal)
 
 
-def _rank(proposal: Proposal) -> tuple[bool, float, str]:
-    return proposal.order is not None, proposal.made_at, proposal.id
+def _rank(proposal: Proposal) -> tuple[float, str]:
+    return proposal.order.ordered_at if proposal.order else -1, proposal.id
 
 
 def _to_accept(me: Answer, heard: Answers, rules: Rules) -> Proposal | None:
-    """A committed proposal is never accepted: whoever lacks it was wiped, and has no say in it."""
+    """Only a later order takes a member away from a proposal: its proposer may be committing it right now."""
     may_recover = rules.automatic and not any(one.has_leader for one in heard.values())
     open_ones = [
         proposal
         for one in heard.values()
-        if (proposal := one.accepted)
+        if (proposal := one.proposal)
         and proposal.proposer == one.name != me.name
         and not proposal.seed
         and me.name in proposal.members
-        and proposal.base_epoch == me.known_epoch
+        and proposal.base == me.lineage
         and (may_recover or proposal.order)
         and (me.state == "blank" or proposal.reason != "found")
+        and (not me.proposal or _rank(proposal)[0] > _rank(me.proposal)[0])
     ]
-    best = max(open_ones, key=_rank, default=None)
-    return best if best and (not me.accepted or _rank(best) > _rank(me.accepted)) else None
+    return max(open_ones, key=_rank, default=None)
 
 
-def _follow(me: Answer, heard: Answers, mine: Proposal) -> Decision:
-    agreed = {name: one for name, one in heard.items() if one.accepted and one.accepted.id == mine.id}
-    unheard = _unheard(mine.members, heard)
-    committed = next((one.accepted for one in agreed.values() if one.accepted and one.accepted.seed), None)
-    if committed:
-        if committed.seed == me.name:
-            if me.offer and me.offer.source == committed.source:
-                return Decision("accept", "chosen as the seed", committed)
-            return Decision("release", "the source that was chosen is gone")
-        if committed.seed in agreed or unheard:
-            return Decision("wait", unheard or f"{committed.seed} is starting epoch {committed.epoch}")
-        return Decision("release", f"{committed.seed} could not start epoch {committed.epoch}")
+def _before_commit(me: Answer, heard: Answers, mine: Proposal, order: Order | None) -> Decision:
+    agreed, unheard = _holding(mine, heard), _unheard(mine.members, heard)
     if mine.proposer not in agreed:
-        return Decision("wait", unheard) if unheard else Decision("release", "the proposal was withdrawn")
-    if mine.proposer == me.name and not mine.order and any(one.has_leader for one in heard.values()):
-        return Decision("release", "the cluster has a leader again")
+        return _wait(me, heard, unheard) if unheard else Decision("release", "the proposal was withdrawn")
+    if mine.proposer == me.name and (why := _reason_to_withdraw(heard, mine, order)):
+        return Decision("release", why)
     if me.offer is None:
-        return Decision("offer", proposal=mine)
-    if mine.proposer != me.name:
-        return Decision("wait", f"{mine.proposer} is choosing a source")
+        return Decision("offer", proposal=mine, commands=_wait(me, heard, "", needs_person=True).commands)
     offers = {name: one.offer for name, one in agreed.items() if one.offer and name in mine.members}
     if late := [name for name in sorted(mine.members) if name not in offers]:
-        return Decision("wait", unheard or f"no offer yet from {', '.join(late)}")
-    return _commit(mine, offers)
+        return _wait(me, heard, unheard or f"no offer yet from {', '.join(late)}")
+    if choosing.is_free_choice(mine):
+        if revisions := choosing.owed_proofs(me.name, offers):
+            return Decision("prove", revisions=revisions)
+        if late := [name for name in sorted(offers) if choosing.owed_proofs(name, offers)]:
+            return _wait(me, heard, f"no hashes yet from {', '.join(late)}")
+    choice = choosing.choose(mine, offers)
+    if choice.condemned == me.name:
+        return Decision("condemn", "a majority contradicts its data")
+    if choice.condemned or mine.proposer != me.name:
+        return _wait(me, heard, f"{mine.proposer} is choosing a source")
+    if choice.refusal:
+        return Decision("refuse", choice.refusal, commands=choice.commands)
+    committed = _commit(mine, choice.seed, offers, heard)
+    assert committed.lineage
+    return Decision("accept", f"{choice.seed} starts epoch {committed.lineage.epoch}", committed)
 
 
-def _commit(proposal: Proposal, offers: Mapping[str, Offer]) -> Decision:
-    if refusal := next((offer.refusal for offer in offers.values() if offer.refusal), ""):
-        return Decision("refuse", refusal)
+def _reason_to_withdraw(heard: Answers, mine: Proposal, order: Order | None) -> str:
+    if mine.order and not order:
+        return "the order was called off"
+    if not mine.order and any(one.has_leader for one in heard.values()):
+        return "the cluster has a leader again"
+    rivals = [one.proposal for name, one in heard.items() if one.proposal and name in mine.members]
+    return next((f"{one.proposer} leads the rebuild" for one in rivals if _rank(one) > _rank(mine)), "")
+
+
+def _commit(proposal: Proposal, seed: str, offers: choosing.Offers, heard: Answers) -> Proposal:
+    source, before = offers[seed].source, choosing.newest_lineage(proposal, offers)
+    assert source
+    seen = [proposal.base, source.lineage, *(offer.newest for offer in offers.values())]
+    lineage = replace(before, epoch=max(one.epoch for one in seen) + 1, proposal=proposal.id)
+    if proposal.order and proposal.reason == "restore":
+        ordered_at = max(proposal.order.ordered_at, before.ordered_at + 1)
+        lineage = replace(lineage, ordered_at=ordered_at, chosen=source.identity)
+    # A member that has left keeps the list of its last day, so it has no say.
+    retired = {name for member in offers for name in heard[member].retired}
+    lists = [heard[member].wanted for member in sorted(offers) if member not in retired]
+    admit = {name: at for wanted in lists for name, at in wanted.items() if name not in retired}
     skipped = sorted({name for offer in offers.values() for name in offer.skipped})
-    sources = {name: offer.source for name, offer in sorted(offers.items()) if offer.source}
-    if not sources:
-        unusable = f" (unusable: {', '.join(skipped)})" if skipped else ""
-        return Decision("refuse", f"there is no usable data or backup to rebuild from{unusable}")
-    seed = freshest(sources)
-    epoch = max(proposal.base_epoch, *(offer.newest_epoch for offer in offers.values())) + 1
-    committed = replace(proposal, seed=seed, source=sources[seed], epoch=epoch, skipped=skipped)
-    return Decision("accept", f"{seed} starts epoch {epoch}", committed)
+    return replace(proposal, seed=seed, source=source, lineage=lineage, skipped=skipped, admit=admit)
 
 
-def freshest(sources: Mapping[str, Source]) -> str:
-    """Survivors are compared as Raft does: a deposed leader's log can be longer, yet lack what counts."""
-    survivors = [name for name, source in sources.items() if source.kind == "survivor"]
-    best = max(survivors, key=lambda name: (sources[name].epoch, sources[name].last_entry), default=None)
-    rivals = ([best] if best else []) + [name for name in sources if name not in survivors]
-    return max(rivals, key=lambda name: (sources[name].epoch, sources[name].revision))
+def _after_commit(me: Answer, heard: Answers, mine: Proposal) -> Decision:
+    agreed, epoch = _holding(mine, heard), me.lineage.epoch
+    if mine.seed != me.name:
+        if mine.seed in agreed or mine.seed in _absent(mine.members, heard):
+            return _wait(me, heard, _unheard(mine.members, heard) or f"{mine.seed} is starting epoch {epoch}")
+        return Decision("release", f"epoch {epoch} exists")
+    if why := _unheard(mine.members, heard):
+        return _wait(me, heard, why)
+    # One that let go of the proposal may have run its old data since its offer. Blank ones have none.
+    if mine.reason != "found" and (left := sorted(mine.members.keys() - agreed.keys())):
+        return Decision("release", f"{', '.join(left)} has left the rebuild, so it starts again")
+    if late := [name for name in sorted(mine.members) if heard[name].lineage != me.lineage]:
+        return _wait(me, heard, f"{', '.join(late)} has not yet heard of epoch {epoch}")
+    return Decision("seed", f"starting epoch {epoch}", mine, commands=_wait(me, heard, "", True).commands)
 
 
-def _without_leader(me: Answer, heard: Answers, rules: Rules, now: float) -> Decision:
-    members, voters = _everyone(me, heard), _last_voters(heard, me.known_epoch)
+def _without_leader(me: Answer, heard: Answers, rules: Rules, new_id: str) -> Decision:
+    members, voters = _everyone(me, heard), _last_voters(me, heard)
     if why := _unheard(members, heard):
-        return _carry_on(me, f"no leader, and {why}")
-    able = [one for one in _holders(heard, me.known_epoch) if one.name in voters and one.name in one.voters]
+        return _wait(me, heard, f"no leader, and {why}")
+    able = [one for one in _holders(me, heard) if one.name in voters and one.name in one.voters]
     if voters and len(able) >= quorum(len(voters)):
-        return _carry_on(me, "no leader, though a quorum has its data")
+        is_long = me.leaderless_seconds > 3 * rules.grace_seconds
+        return _wait(me, heard, "no leader, though a quorum has its data", needs_person=is_long)
     if not rules.automatic:
-        return _carry_on(me, "no quorum has data, and etcd.recovery is manual: run `sternpost restore`")
+        why = "no quorum has data, and etcd.recovery is manual: run `sternpost restore`"
+        return _wait(me, heard, why, needs_person=True)
     if any(heard[name].leaderless_seconds < rules.grace_seconds for name in members):
-        return _carry_on(me, "no quorum has data; recovery starts after the grace period")
+        return _wait(me, heard, "no quorum has data; recovery starts after the grace period")
     # Not the lowest voter: members can disagree on who votes, and each would then wait for the other.
     if (proposer := min(members)) != me.name:
-        return _carry_on(me, f"no quorum has data; {proposer} leads the recovery")
-    proposal = Proposal(f"{me.name}-{now}", "recover", me.name, members, me.known_epoch, now)
-    return Decision("accept", "no quorum has data", proposal)
+        return _wait(me, heard, f"no quorum has data; {proposer} leads the recovery")
+    return Decision("accept", "no quorum has data", Proposal(new_id, "recover", me.name, members, me.lineage))

@@ -1,24 +1,44 @@
-"""The member's data disk, and the record on it that says whose data that is."""
+"""The member's data disk, and what says whose data that is and whether it may run.
 
+The data folder holds a stamp, which moves with it, and the root disk holds a copy. etcd's unit starts only
+while the two are equal. So neither another lineage's data nor an old copy of this one's can run.
+"""
+
+import contextlib
 import json
 import os
+import secrets
 import shutil
 import time
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
-from .. import paths, state
+from .. import mounts, paths, state
 from ..codec import decode, encode
 from ..spec import Spec
 from ..system import read_file, run, say, sync_folder, write_file
-from .answers import DataState, Offer, Proposal
+from .answers import DataState, Lineage, Offer, Proposal
+
+T = TypeVar("T")
 
 _RECORD = paths.ETCD_DISK / "record.json"
-# On the root disk, so that a wiped data disk does not look like one that never held a cluster.
+_SET_ASIDE = paths.ETCD_DISK / "set-aside"
+# On the root disk, so that a wiped or missing data disk does not look like one that never held a cluster.
 _KNOWN_EPOCH = state.folder("etcd") / "known-epoch"
+MOUNT = state.folder("etcd") / "data-mount"
 _DEPARTED = state.folder("etcd") / "departed"
 # While this exists, the host is no member as far as reboots and upkeep go.
 REMOVED = state.folder("etcd") / "removed"
+
+
+@dataclass(frozen=True)
+class Stamp:
+    lineage: Lineage
+    copy: str = ""  # new for each seeding and each join
+    revision: int = 0  # the data holds at least this
+    is_complete: bool = False  # it has caught up once, and so may be a source
+    is_condemned: bool = False
 
 
 @dataclass(frozen=True)
@@ -26,46 +46,179 @@ class Record:
     owner: str
     name: str
     state: DataState = "blank"
-    epoch: int = 0
+    epoch: int = 0  # this and the next are what format 1 knows of a lineage
     known_epoch: int = 0
+    known: Lineage = field(default_factory=Lineage)
+    stamp: Stamp | None = None
     member_id: str = ""
     voters: dict[str, str] = field(default_factory=dict)
     voters_index: int = 0
-    accepted: Proposal | None = None
+    proposal: Proposal | None = None
     offer: Offer | None = None
-    announcement: str = ""  # what a seed still has to write into its new cluster
-    format: int = 1
+    announcement: str = ""  # what a seed still has to write into its new cluster, an event a line
+    admit: dict[str, str] = field(default_factory=dict)  # and whom it must admit
+    format: int = 2
+
+
+def _load(kind: type[T], path: Path) -> T | None:
+    text = read_file(path)
+    return None if text is None else decode(kind, json.loads(text))
 
 
 def has_log() -> bool:
-    return any((paths.ETCD_DATA / "member/wal").glob("*.wal"))
+    try:
+        return any(name.endswith(".wal") for name in os.listdir(paths.ETCD_DATA / "member/wal"))
+    except FileNotFoundError:  # any other error proves nothing
+        return False
 
 
 def read(spec: Spec) -> Record:
     """The record, corrected by what the disk really holds."""
-    assert spec.etcd
-    record = Record(spec.owner, spec.name, known_epoch=int(read_file(_KNOWN_EPOCH) or 0))
-    if spec.etcd.own_disk and not os.path.ismount(paths.ETCD_DISK):
-        return replace(record, state="no-disk")
-    if (text := read_file(_RECORD)) is None:
-        return replace(record, state="foreign") if has_log() else record
-    stored = decode(Record, json.loads(text))
-    if (stored.owner, stored.name) != (spec.owner, spec.name):
-        return replace(record, state="foreign")
-    stored = replace(stored, known_epoch=max(stored.known_epoch, record.known_epoch))
+    # Before the data's stamp, which is written first, so that a race cannot show the data as behind.
+    allowed = _load(Stamp, paths.ETCD_ALLOWED) or Stamp(Lineage())
+    known = allowed.lineage
+    if (epoch := int(read_file(_KNOWN_EPOCH) or 0)) > known.epoch:
+        known = max(known, Lineage(epoch=epoch))
+    unseen = Record(spec.owner, spec.name, "no-disk", known_epoch=known.epoch, known=known)
+    try:
+        record = _read_disk(replace(unseen, state="blank"), allowed)
+        return record if _is_mounted(spec, record, allowed) else unseen
+    except (OSError, ValueError, TypeError):
+        return unseen
+
+
+def _read_disk(blank: Record, allowed: Stamp) -> Record:
+    if (stored := _load(Record, _RECORD)) is None:
+        return replace(blank, state="foreign") if has_log() else blank
+    if (stored.owner, stored.name) != (blank.owner, blank.name):
+        return replace(blank, state="foreign")
+    stamp, known = _load(Stamp, paths.ETCD_STAMP), max(blank.known, stored.known)
+    if stored.known_epoch > stored.known.epoch:
+        known = max(known, Lineage(epoch=stored.known_epoch))
     if not has_log():
-        return replace(stored, state="blank", epoch=0, voters={})
-    if stored.state == "holding" and stored.epoch < stored.known_epoch:
-        return replace(stored, state="stale")
-    return stored
+        record = replace(stored, state="blank", epoch=0, stamp=None, voters={})
+    else:
+        is_stamp_lost = not stamp and bool(stored.stamp)
+        # Format 1 has no stamp. Its learners are known by not being among their own voters.
+        first = Stamp(Lineage(epoch=stored.epoch), "first", is_complete=stored.name in stored.voters)
+        stamp = stamp or stored.stamp or first
+        known = max(known, stamp.lineage)
+        state: DataState = "holding" if stamp.is_complete else "joining"
+        if stamp.is_condemned or stored.state == "damaged":
+            state = "damaged"
+        elif stored.state == "stale" or stamp.lineage != known or is_stamp_lost or _is_behind(stamp, allowed):
+            state = "stale"
+        record = replace(stored, state=state, epoch=stamp.lineage.epoch, stamp=stamp)
+    proposal = record.proposal
+    if proposal and (proposal.lineage or proposal.base) != known:
+        proposal = None
+    offer = record.offer if proposal else None
+    return replace(record, known=known, known_epoch=known.epoch, proposal=proposal, offer=offer, format=2)
+
+
+def _is_behind(stamp: Stamp, allowed: Stamp) -> bool:
+    """Raft must never see a member forget what it has acknowledged."""
+    has_run = bool(allowed.copy) and allowed.lineage == stamp.lineage
+    return has_run and (allowed.copy != stamp.copy or allowed.revision > stamp.revision)
+
+
+def _is_mounted(spec: Spec, record: Record, allowed: Stamp) -> bool:
+    """A mount may go only if the very data that last ran was moved to where it stood."""
+    assert spec.etcd
+    if spec.etcd.own_disk:
+        return os.path.ismount(paths.ETCD_DISK)
+    mount = read_file(MOUNT)
+    is_moved = record.stamp is not None and record.stamp.copy == allowed.copy and record.state == "holding"
+    return not mount or mount in mounts.mounted() or is_moved
 
 
 def update(spec: Spec, **changes: Any) -> Record:
     record = replace(read(spec), **changes)
-    write_file(_RECORD, encode(record), 0o600)
-    if read_file(_KNOWN_EPOCH) != str(record.known_epoch):
-        write_file(_KNOWN_EPOCH, str(record.known_epoch))
+    if record.state in ("no-disk", "foreign"):
+        raise OSError(f"{paths.ETCD_DISK} is not this member's disk, or cannot be read")
+    paths.ETCD_DISK.mkdir(parents=True, exist_ok=True)
+    _write_if_changed(MOUNT, mounts.mount_of(paths.ETCD_DISK))
+    if record.stamp:
+        if not paths.ETCD_STAMP.exists():  # first, or a crash would leave the stamp looking lost
+            write_file(paths.ETCD_STAMP, encode(record.stamp))
+        record = replace(record, epoch=record.stamp.lineage.epoch)
+    write_file(_RECORD, encode(replace(record, known_epoch=record.known.epoch)), 0o600)
     return record
+
+
+def _write_if_changed(path: Path, text: str) -> None:
+    if read_file(path) != text:
+        write_file(path, text)
+
+
+def fence(lineage: Lineage) -> None:
+    """From now on only data of this lineage may run. It needs no data disk."""
+    if (_load(Stamp, paths.ETCD_ALLOWED) or Stamp(Lineage())).lineage < lineage:
+        write_file(paths.ETCD_ALLOWED, encode(Stamp(lineage)))
+    _write_if_changed(_KNOWN_EPOCH, str(lineage.epoch))
+
+
+def has_run(lineage: Lineage) -> bool:
+    allowed = _load(Stamp, paths.ETCD_ALLOWED)
+    return bool(allowed and allowed.copy and allowed.lineage == lineage)
+
+
+def new_stamp(lineage: Lineage, is_complete: bool) -> Stamp:
+    return Stamp(lineage, secrets.token_hex(8), is_complete=is_complete)
+
+
+def allow_start(stamp: Stamp, members: str) -> None:
+    """With no log etcd can only join, and so never founds a cluster by itself."""
+    _write_if_changed(MOUNT, mounts.mount_of(paths.ETCD_DISK))
+    _write_if_changed(paths.ETCD_STAMP, encode(stamp))
+    _write_if_changed(paths.ETCD_ALLOWED, encode(stamp))
+    _write_if_changed(_KNOWN_EPOCH, str(stamp.lineage.epoch))
+    text = f"ETCD_INITIAL_CLUSTER_STATE=existing\nETCD_INITIAL_CLUSTER={members}\n"
+    _write_if_changed(paths.ETCD_CONSENT, text)
+
+
+def stop_etcd() -> None:
+    """For good, reboots included, until `allow_start`. A disk that takes no writes must not prevent it."""
+    try:
+        if paths.ETCD_CONSENT.exists():
+            paths.ETCD_CONSENT.unlink()
+            sync_folder(paths.ETCD_DISK)
+    finally:
+        run("systemctl", "stop", "etcd")
+
+
+def condemn(folder: Path) -> None:
+    """A majority has contradicted this data, so it is never again a source unless a person names it."""
+    if stamp := _load(Stamp, folder / paths.ETCD_STAMP.name):
+        write_file(folder / paths.ETCD_STAMP.name, encode(replace(stamp, is_condemned=True)))
+
+
+def copies(record: Record) -> dict[Path, Stamp]:
+    """All data on this disk that was once whole, the freshest first as far as the stamps tell."""
+    found = {paths.ETCD_DATA: record.stamp}
+    with contextlib.suppress(FileNotFoundError):
+        found |= {folder: _load(Stamp, folder / paths.ETCD_STAMP.name) for folder in _SET_ASIDE.iterdir()}
+    whole = {folder: stamp for folder, stamp in found.items() if stamp and stamp.is_complete}
+    return dict(sorted(whole.items(), key=lambda item: (item[1].lineage, item[1].revision), reverse=True))
+
+
+def set_aside(why: str) -> None:
+    """Data is never erased."""
+    if any(path.is_file() and path != paths.ETCD_STAMP for path in paths.ETCD_DATA.rglob("*")):
+        when = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        target = _SET_ASIDE / f"{when}-{secrets.token_hex(2)}-{why}"
+        _SET_ASIDE.mkdir(mode=0o700, exist_ok=True)
+        paths.ETCD_DATA.rename(target)
+        for folder in (_SET_ASIDE, paths.ETCD_DISK):
+            sync_folder(folder)
+        say(f"set the old data aside in {target}")
+    shutil.rmtree(paths.ETCD_DATA, ignore_errors=True)
+
+
+def hand_to_etcd() -> None:
+    """A replacement machine may give the etcd user another id."""
+    paths.ETCD_DATA.mkdir(mode=0o700, parents=True, exist_ok=True)
+    run("chown", "--recursive", "etcd:etcd", paths.ETCD_DATA)
 
 
 def may_be_members(spec: Spec) -> dict[str, str]:
@@ -79,37 +232,6 @@ def note_departures(spec: Spec, voters: dict[str, str]) -> None:
     assert spec.etcd
     if (read_file(_DEPARTED) or "") != (names := " ".join(sorted(spec.etcd.retired.keys() - voters.keys()))):
         write_file(_DEPARTED, names)
-
-
-def consent(members: str) -> None:
-    """Lets etcd start. With no log it can only join, and so never founds a cluster by itself."""
-    text = f"ETCD_INITIAL_CLUSTER_STATE=existing\nETCD_INITIAL_CLUSTER={members}\n"
-    if read_file(paths.ETCD_CONSENT) != text:
-        write_file(paths.ETCD_CONSENT, text)
-
-
-def stop_etcd() -> None:
-    """For good, reboots included, until `consent`."""
-    if paths.ETCD_CONSENT.exists():
-        paths.ETCD_CONSENT.unlink()
-        sync_folder(paths.ETCD_DISK)
-    run("systemctl", "stop", "etcd")
-
-
-def set_aside(why: str) -> None:
-    """Data is never erased."""
-    if paths.ETCD_DATA.exists() and any(path.is_file() for path in paths.ETCD_DATA.rglob("*")):
-        target = paths.ETCD_DISK / "set-aside" / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{why}"
-        target.parent.mkdir(mode=0o700, exist_ok=True)
-        paths.ETCD_DATA.rename(target)
-        say(f"set the old data aside in {target}")
-    shutil.rmtree(paths.ETCD_DATA, ignore_errors=True)
-
-
-def hand_to_etcd() -> None:
-    """A replacement machine may give the etcd user another id."""
-    paths.ETCD_DATA.mkdir(mode=0o700, parents=True, exist_ok=True)
-    run("chown", "--recursive", "etcd:etcd", paths.ETCD_DATA)
 
 
 def forget() -> None:

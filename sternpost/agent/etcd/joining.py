@@ -1,23 +1,30 @@
 """A member with no usable data joins a cluster that has a quorum. etcd admits one learner at a time."""
 
 import contextlib
+from dataclasses import replace
 
+from .. import paths
 from ..spec import Spec
 from ..system import StepError, run, say, wait_for
-from . import disk, membership
-from .client import Etcd, Member, peer_url
+from . import disk, hashes, membership, wal
+from .client import Etcd, Member, members_known_to, peer_url
 
 
 def join(spec: Spec, serving: list[str]) -> None:
     etcd = Etcd.at(*serving)
     disk.stop_etcd()
-    record = disk.read(spec)
+    record = disk.update(spec)  # also shows that the disk takes writes, before the cluster is disturbed
     if etcd.get(membership.ADMITTED + spec.name) != spec.address:
         if record.state == "stale":
             disk.REMOVED.touch()
         raise StepError("not admitted to the cluster: it was removed, or `pulumi up` has not added it yet")
     disk.REMOVED.unlink(missing_ok=True)
-    for old in etcd.members():
+    members = etcd.members()
+    if other := next((one for one in members if one.is_learner and one.address != spec.address), None):
+        raise StepError(f"{other.name or other.address} joins first")
+    if (comparison := hashes.compare(etcd.address)).agreement != "agree":
+        raise StepError(f"it is not copied from the others while {comparison}")
+    for old in members:
         if old.address == spec.address:
             # A member that forgot its log and its votes must not come back under the same id.
             if not old.is_learner:
@@ -28,15 +35,52 @@ def join(spec: Spec, serving: list[str]) -> None:
 
     added = etcd.call("cluster/member/add", peerURLs=[peer_url(spec.address)], isLearner=True)
     say("added as a learner")
+    member_id, members = str(added["member"]["ID"]), [Member.parse(one) for one in added["members"]]
+    wait_for("the others to list it", lambda: _is_listed_by_all(member_id, members), 10, pause=0.1)
     disk.set_aside(record.state)
     disk.hand_to_etcd()
-    member_id = str(added["member"]["ID"])
+    stamp = disk.new_stamp(record.known, is_complete=False)
     disk.update(
-        spec, state="holding", epoch=record.known_epoch, member_id=member_id, voters={}, voters_index=0
+        spec,
+        state="joining",
+        stamp=stamp,
+        member_id=member_id,
+        voters={},
+        voters_index=0,
+        announcement="",
+        admit={},
     )
-    members = [Member.parse(one) for one in added["members"]]
     names = {member.id: member.name or member.id for member in members} | {member_id: spec.name}
-    disk.consent(",".join(f"{names[member.id]}={peer_url(member.address)}" for member in members))
+    disk.allow_start(stamp, ",".join(f"{names[member.id]}={peer_url(member.address)}" for member in members))
     run("systemctl", "start", "--no-block", "etcd")
     wait_for("etcd to start its log", disk.has_log, 30, pause=0.1)
-    disk.consent(f"{spec.name}={peer_url(spec.address)}")
+    disk.allow_start(stamp, f"{spec.name}={peer_url(spec.address)}")
+
+
+def _is_listed_by_all(member_id: str, members: list[Member]) -> bool:
+    """etcd takes its id from whichever peer answers first, and one that lags would give the removed one."""
+    for member in members:
+        with contextlib.suppress(StepError):
+            if member.id != member_id and member_id not in [
+                one.id for one in members_known_to(member.address)
+            ]:
+                return False
+    return True
+
+
+def has_wrong_id(record: disk.Record) -> bool:
+    return record.state == "joining" and wal.member_id(paths.ETCD_DATA / "member/wal") != record.member_id
+
+
+def promote(spec: Spec, record: disk.Record, serving: list[str]) -> hashes.Comparison:
+    """Only once it holds what a majority holds, so that a copy of bad data never gets a vote."""
+    assert record.stamp
+    etcd = Etcd.at(*serving)
+    etcd.get("/")
+    comparison = hashes.compare(etcd.address, {spec.name: spec.address})
+    if comparison.clears(spec.name):
+        # Before it votes: from then on a write may be acknowledged because this disk has it.
+        disk.allow_start(replace(record.stamp, is_complete=True), f"{spec.name}={peer_url(spec.address)}")
+        etcd.call("cluster/member/promote", ID=record.member_id)
+        say("promoted to a voter")
+    return comparison

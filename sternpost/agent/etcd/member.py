@@ -1,20 +1,24 @@
 """The service on each etcd host: gather facts, decide, act, again."""
 
-import json
+import contextlib
+import secrets
 import time
 import traceback
 from dataclasses import dataclass, field
 
-from .. import state
-from ..https import request
+from .. import paths, state
 from ..spec import Spec
-from ..system import StepError, say
-from . import disk, joining, orders, peers, rebuilding, running
-from .answers import Answer
-from .client import PEER_TLS, Etcd, Member, Status, peer_url
+from ..system import StepError, read_file, say
+from . import disk, joining, offers, orders, peers, running, seeding
+from .answers import PROTOCOL, Answer, Order, Proposal
+from .auditing import Audit
+from .client import Etcd, Status, members_known_to
 from .decide import Decision, Rules, decide
+from .stores import StoreError
 
-_CALM_PAUSE, _BUSY_PAUSE = 5, 0.5
+# With the time-outs of one round, a member of a lineage that has lost stops within 10 seconds.
+_CALM_PAUSE, _BUSY_PAUSE = 3, 0.5
+_REBUILDING = ("accept", "offer", "prove", "condemn", "seed", "release")
 
 
 @dataclass
@@ -23,50 +27,72 @@ class Agent:
     status: Status | None = None
     led_at: float = field(default_factory=time.monotonic)
     index: int = 0
-    waiting: str = ""
-    refused: str = ""
+    addresses: dict[str, str] = field(default_factory=dict)
     heard: dict[str, Answer] = field(default_factory=dict)
+    audit: Audit = field(default_factory=Audit)
+    is_failing: bool = False
+    refused: Decision | None = None
+    waiting: str = ""
+    commands: list[str] = field(default_factory=list)
+    holds: str = ""
 
     def answer(self) -> Answer:
-        record = disk.read(self.spec)
-        is_live = record.state == "holding" and not record.accepted
+        record, status, etcd = disk.read(self.spec), self.status, self.spec.etcd
+        assert etcd
+        is_live = record.state == "holding" and not record.proposal
         return Answer(
             name=self.spec.name,
             owner=self.spec.owner,
             state=record.state,
             wanted=disk.may_be_members(self.spec),
             epoch=record.epoch,
-            known_epoch=record.known_epoch,
+            known_epoch=record.known.epoch,
+            known=record.known,
+            retired=sorted(etcd.retired),
             voters=record.voters,
             voters_index=max(record.voters_index, self.index),
-            has_leader=is_live and bool(self.status and self.status.leader),
+            # A learner never notices that its leader is gone.
+            has_leader=is_live and bool(status and status.leader and not status.is_learner),
             leaderless_seconds=time.monotonic() - self.led_at,
-            accepted=record.accepted,
+            proposal=record.proposal,
             offer=record.offer,
+            is_failing=self.is_failing,
+            hashes=self.audit.agreement,
+            protocol=PROTOCOL,
             waiting=self.waiting,
+            holds=self.holds,
+            commands=self.commands,
         )
 
     def look(self) -> None:
-        self.spec, self.status = state.staged("etcd"), _local_status(self.spec)
+        self.spec, self.status = state.staged("etcd"), None
         record = disk.read(self.spec)
-        if record.state != "holding" or record.accepted:
+        self.holds = _holdings(record)
+        if record.state not in ("holding", "joining") or record.proposal:
             self.index = 0
             return
-        if self.status:
+        voters = {}
+        with contextlib.suppress(StepError):
+            self.status = Etcd.at(self.spec.address, timeout=2).status()
             self.index = self.status.index
-            if self.status.leader:
-                self.led_at = time.monotonic()
-        voters = _local_voters(self.spec)
-        if voters and self.status and self.status.leader:
-            disk.note_departures(self.spec, voters)
-        if voters and voters != record.voters:
-            disk.update(self.spec, voters=voters, voters_index=max(self.index, record.voters_index))
+        with contextlib.suppress(StepError):
+            members = members_known_to(self.spec.address)
+            voters = {one.name: one.address for one in members if one.name and not one.is_learner}
+        is_led = self.status and self.status.leader and not self.status.is_learner
+        if is_led:
+            self.led_at = time.monotonic()
+        with contextlib.suppress(OSError):  # a full disk must not keep this member from being fenced
+            if voters and is_led:
+                disk.note_departures(self.spec, voters)
+            if voters and voters != record.voters:
+                disk.update(self.spec, voters=voters, voters_index=max(self.index, record.voters_index))
 
     def listen(self, me: Answer) -> None:
         known: dict[str, str] = {}
         for one in [*self.heard.values(), me]:
-            known |= one.voters | one.wanted | (one.accepted.members if one.accepted else {})
+            known |= one.voters | one.wanted | (one.proposal.members if one.proposal else {})
         known.pop(me.name, None)
+        self.addresses = known
         self.heard = {name: one for name, one in peers.ask(known).items() if one.owner == me.owner}
 
     def step(self) -> bool:
@@ -75,67 +101,114 @@ class Agent:
         assert self.spec.etcd
         me = self.answer()
         self.listen(me)
-        rules = Rules(self.spec.etcd.automatic_recovery, self.spec.etcd.grace_seconds)
-        decision = decide(me, self.heard, orders.current(), rules, time.time())
-        if me.has_leader:
-            self.refused = ""
-        if decision.action not in ("join", "offer"):  # these keep their last failure on show
-            self.report(self.refused or decision.why)
-        self.act(decision, me)
-        is_voter = bool(self.status and not self.status.is_learner)
-        return decision == Decision("run") and me.has_leader and is_voter
+        rules, order = (
+            Rules(self.spec.etcd.automatic_recovery, self.spec.etcd.grace_seconds),
+            orders.current(),
+        )
+        decision = decide(me, self.heard, order, rules, secrets.token_hex(8))
+        if me.has_leader or decision.action in ("join", "fence") or (me.proposal and me.proposal.seed):
+            self.refused = None
+        if not me.has_leader:
+            self.audit.forget()
+        self.show(decision, me)
+        try:
+            self.act(decision, me, order)
+        except (StepError, OSError) as error:
+            self.is_failing = decision.action in _REBUILDING and not isinstance(error, StoreError)
+            self.report(str(error), decision.commands)
+            raise
+        self.is_failing = False
+        return decision == Decision("run") and me.has_leader and not self.audit.is_busy
 
-    def report(self, text: str) -> None:
+    def show(self, decision: Decision, me: Answer) -> None:
+        if decision.action in ("join", "offer", "seed"):  # these keep their last failure on show
+            return
+        if me.state == "no-disk" and (mount := read_file(disk.MOUNT)):
+            self.report(f"{decision.why}; mount {mount} or, if it is gone for good, delete {disk.MOUNT}")
+        elif decision == Decision("run"):
+            self.report(*self.audit.complaint())
+        else:
+            shown = decision if decision.commands else self.refused or decision
+            self.report(shown.why, shown.commands)
+
+    def report(self, text: str, commands: list[str] | None = None) -> None:
         if text != self.waiting:
             say(text or "serving")
-        self.waiting = text
+        self.waiting, self.commands = text, commands or []
 
-    def act(self, decision: Decision, me: Answer) -> None:
+    def act(self, decision: Decision, me: Answer, order: Order | None) -> None:
         spec, proposal = self.spec, decision.proposal
-        serving = [one.wanted[name] for name, one in self.heard.items() if one.has_leader]
+        leading = [name for name, one in self.heard.items() if one.has_leader and one.lineage == me.lineage]
+        serving = [self.addresses[name] for name in leading]
+        if order and me.proposal and me.proposal.seed and _is_ordered_by(me.proposal, order):
+            orders.withdraw()
         match decision.action:
             case "run":
                 running.keep_running(spec, self.status, serving, me.leaderless_seconds)
+                if me.has_leader and self.status:
+                    is_disputed = any(one.hashes == "differ" for one in self.heard.values())
+                    self.audit.tend(spec, self.status, is_disputed)
+            case "wait" if me.state in ("stale", "damaged") and not me.proposal:
+                disk.stop_etcd()
+                disk.update(spec)
             case "join":
                 joining.join(spec, serving)
-            case "fence":
-                disk.stop_etcd()
-                epoch = max(one.known_epoch for one in self.heard.values())
-                disk.update(spec, known_epoch=epoch, accepted=None, offer=None)
+            case "fence" if decision.lineage:
+                self.led_at = time.monotonic()
+                try:
+                    disk.fence(decision.lineage)
+                finally:
+                    disk.stop_etcd()
+                if me.state not in ("no-disk", "foreign"):
+                    disk.update(spec)
             case "accept" if proposal:
-                disk.stop_etcd()
-                is_same = me.accepted is not None and me.accepted.id == proposal.id
-                disk.update(spec, accepted=proposal, offer=me.offer if is_same else None)
-                if proposal.order and proposal.proposer == me.name:
-                    orders.withdraw()
+                self.accept(proposal, me, order)
             case "offer" if proposal:
-                disk.update(spec, offer=rebuilding.offer_apart(proposal))
+                disk.update(spec, offer=offers.offer_apart(proposal))
+            case "prove" if me.offer:
+                disk.update(spec, offer=offers.with_proofs(me.offer, decision.revisions))
+            case "condemn":
+                offers.condemn_offered()
+                disk.update(spec, offer=None)
             case "seed" if proposal:
-                rebuilding.seed(spec, proposal)
+                seeding.seed(spec, proposal)
             case "release" | "refuse":
-                disk.update(spec, accepted=None, offer=None)
+                disk.update(spec, proposal=None, offer=None)
+                offers.OFFERED.unlink(missing_ok=True)
                 self.led_at = time.monotonic()  # a new attempt waits for a new grace period
                 if decision.action == "refuse":
-                    self.refused = decision.why
-                    if not me.accepted or me.accepted.order:
-                        orders.refuse(decision.why)
+                    self.refused = decision
+                    if order and (not me.proposal or _is_ordered_by(me.proposal, order)):
+                        orders.refuse("; try ".join([decision.why, *decision.commands]))
+
+    def accept(self, proposal: Proposal, me: Answer, order: Order | None) -> None:
+        disk.stop_etcd()
+        offer = me.offer if me.proposal and me.proposal.id == proposal.id else None
+        # One write: a crash must not leave the new lineage known and its proposal forgotten.
+        disk.update(self.spec, proposal=proposal, offer=offer, known=proposal.lineage or proposal.base)
+        if proposal.lineage:
+            disk.fence(proposal.lineage)
+            if order and _is_ordered_by(proposal, order):
+                orders.withdraw()
 
 
-def _local_status(spec: Spec) -> Status | None:
+def _is_ordered_by(proposal: Proposal, order: Order) -> bool:
+    return proposal.order is not None and proposal.order.id == order.id
+
+
+def _holdings(record: disk.Record) -> str:
+    if record.state in ("no-disk", "foreign"):
+        return "unknown"
     try:
-        return Etcd.at(spec.address, timeout=2).status()
-    except StepError:
-        return None
-
-
-def _local_voters(spec: Spec) -> dict[str, str]:
-    """The peer port answers this without a quorum too."""
-    try:
-        code, text = request(f"{peer_url(spec.address)}/members", PEER_TLS, timeout=2)
-    except StepError:
-        return {}
-    members = map(Member.parse, json.loads(text) if code == 200 else [])
-    return {member.name: member.address for member in members if member.name and not member.is_learner}
+        copies = disk.copies(record)
+    except (OSError, ValueError) as error:
+        return f"unknown ({error})"
+    described = [
+        f"epoch {stamp.lineage.epoch}, at least revision {stamp.revision}"
+        + (" (condemned)" if stamp.is_condemned else "" if folder == paths.ETCD_DATA else " (set aside)")
+        for folder, stamp in copies.items()
+    ]
+    return "; ".join(described[:3]) or "nothing"
 
 
 def serve() -> None:
@@ -145,7 +218,7 @@ def serve() -> None:
         try:
             pause = _CALM_PAUSE if agent.step() else _BUSY_PAUSE
         except (StepError, OSError) as error:
-            agent.report(str(error))
+            agent.report(str(error), agent.commands)
             pause = 2 * _BUSY_PAUSE
         except Exception as error:  # the peers still need our answers
             say(traceback.format_exc())

@@ -3,16 +3,18 @@
 import json
 import time
 from collections.abc import Collection
+from dataclasses import replace
 
 from .. import lock
 from ..spec import Spec
 from ..system import FinalError, StepError, say, wait_for
 from . import backups, health, peers
+from .answers import quorum
 from .client import Etcd, Member
-from .decide import quorum
 
 # Only a member named here may join, so that a removed one does not heal itself back in.
 ADMITTED = "/sternpost/members/"
+LEAVING = "/leaving"  # ends the name of one that is still ours, and may no longer join
 HISTORY = "/sternpost/recoveries/"
 
 
@@ -33,7 +35,8 @@ def excuses(spec: Spec, but: Collection[str]) -> str:
     return "; ".join(f"{name}: {why}" for name, why in said.items() if why)
 
 
-def _explained(spec: Spec, offline: Collection[str], but: Collection[str]) -> bool:
+def require_whole(spec: Spec, offline: Collection[str], but: Collection[str]) -> bool:
+    """As the health gate, and says what the members' agents wait for."""
     try:
         return health.require_whole(spec, but)
     except StepError as error:
@@ -57,18 +60,19 @@ def grow(spec: Spec, offline: list[str]) -> None:
     for member in departing:
         lock.forget(etcd, member.name)
     if new or departing:
-        with lock.held(etcd, spec.name, "membership"):
+        with lock.held(etcd, spec.name, "membership") as held:
             backups.take(spec, "membership")
             # etcd adds nobody while a member is down, and a dead one gives no vote to lose.
             dead = health.down_members(departing)
             for member in departing:
                 if member.id in dead:
+                    held.require()
                     _remove(spec, member)
             for name, address in new.items():
                 say(f"admitting {name}")
                 etcd.put(ADMITTED + name, address)
     but = [*offline, *(member.name for member in departing)]
-    wait_for("every member to serve", lambda: _explained(spec, offline, but), 900)
+    wait_for("every member to serve", lambda: require_whole(spec, offline, but), 900)
 
 
 def shrink(spec: Spec) -> None:
@@ -76,11 +80,21 @@ def shrink(spec: Spec) -> None:
     assert spec.etcd
     etcd = health.cluster(spec)
     if departing := _departing(spec, etcd):
-        with lock.held(etcd, spec.name, "membership"):
+        with lock.held(etcd, spec.name, "membership") as held:
             for member in departing:
+                held.require()
                 _remove(spec, member)
     for name in etcd.items(ADMITTED).keys() - spec.etcd.members.keys():
         etcd.delete(ADMITTED + name)
+
+
+def leave(spec: Spec, staying: dict[str, str]) -> None:
+    """For a retired member whose data was the best that a recovery had. Its own list is out of date."""
+    assert spec.etcd
+    spec = replace(spec, etcd=replace(spec.etcd, members=staying))
+    for member in health.cluster(spec).members():
+        if member.address == spec.address:
+            _remove(spec, member)
 
 
 def may_remove(voters: Collection[str], down: Collection[str], leaving: str) -> bool:
@@ -103,8 +117,8 @@ def _remove(spec: Spec, member: Member) -> None:
             health.move_leadership_from(member.address, heirs)
         # Still known as ours if this step dies here, but it can no longer join.
         for name, address in etcd.items(ADMITTED).items():
-            if address == member.address and not name.endswith("/leaving"):
-                etcd.put(f"{ADMITTED}{name}/leaving", address)
+            if address == member.address and not name.endswith(LEAVING):
+                etcd.put(f"{ADMITTED}{name}{LEAVING}", address)
                 etcd.delete(ADMITTED + name)
         etcd.call("cluster/member/remove", ID=member.id)
         return True

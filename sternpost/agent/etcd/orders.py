@@ -1,7 +1,9 @@
 """How a step hands a person's order to the member's agent, and hears of a refusal."""
 
+import contextlib
+import fcntl
 import json
-import time
+from collections.abc import Iterator
 
 from .. import state
 from ..codec import decode, encode
@@ -12,15 +14,33 @@ _ORDER = state.folder("etcd") / "order.json"
 _REFUSAL = state.folder("etcd") / "order-refused"
 
 
-def give(order: Order) -> None:
+@contextlib.contextmanager
+def given(order: Order) -> Iterator[None]:
+    """The order stands while this process holds its file locked, so it needs no clock to lapse."""
     _REFUSAL.unlink(missing_ok=True)
     write_file(_ORDER, encode(order), 0o600)
+    with _ORDER.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            withdraw()
 
 
 def current() -> Order | None:
-    text = read_file(_ORDER)
-    order = decode(Order, json.loads(text)) if text else None
-    return order if order and order.expires > time.time() else None
+    try:
+        with _ORDER.open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return decode(Order, json.load(file))
+    except FileNotFoundError:
+        pass
+    return None
+
+
+def is_pending() -> bool:
+    return _ORDER.exists()
 
 
 def withdraw() -> None:

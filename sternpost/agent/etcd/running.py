@@ -1,91 +1,85 @@
-"""A member that holds data: keeps etcd started, and finds out why when it does not serve."""
+"""A member whose data may run: keeps etcd started, and finds out why when it does not serve."""
 
-import json
+from dataclasses import replace
 
-from .. import lock
+from .. import paths
 from ..spec import Spec
 from ..system import StepError, last_words, run, say, unit_facts
-from . import disk, membership, scratch
+from . import disk, joining, membership, scratch, seeding
+from .answers import DataState
 from .client import Etcd, Status, peer_url
-from .decide import quorum
 
 _CRASHES_BEFORE_DIAGNOSIS = 3
-# Data that disagrees with the other members' replays well alone, so only etcd's own words tell.
-_DISAGREES = ("Was the raft log corrupted, truncated, or lost?", "found data inconsistency with peers")
+# Its log is shorter than the leader remembers. It replays well alone, so only etcd's own words tell.
+_FORGOT = "Was the raft log corrupted, truncated, or lost?"
 
 
 def keep_running(spec: Spec, status: Status | None, serving: list[str], leaderless_seconds: float) -> None:
-    if status and status.leader:
-        _while_serving(spec, status, serving)
-        return
     record = disk.read(spec)
-    if serving and record.member_id and leaderless_seconds > 3:
-        ids = [member.id for member in Etcd.at(*serving).members()]
-        if record.member_id not in ids:
-            _give_up(spec, "stale", "the cluster has removed this member")
-            return
+    if record.state not in ("holding", "joining"):
+        return
+    if joining.has_wrong_id(record):
+        give_up(spec, "stale", "it started under the id that was removed")
+        return
+    if status and status.leader and not status.is_learner:
+        _while_voting(spec, record, status)
+        return
+    is_in_doubt = serving and record.member_id and leaderless_seconds > 3
+    if is_in_doubt and record.member_id not in [member.id for member in Etcd.at(*serving).members()]:
+        give_up(spec, "stale", "the cluster has removed this member")
+        return
+    if status and status.is_learner and serving:
+        if joining.promote(spec, record, serving).condemns(spec.name):
+            condemn(spec)
+        return
     unit = unit_facts("etcd")
     if unit["ActiveState"] in ("inactive", "failed"):
-        start(spec)
+        disk.hand_to_etcd()
+        _allow_start(spec, record)
+        run("systemctl", "start", "--no-block", "etcd")
     elif unit["SubState"] != "running" and int(unit["NRestarts"]) >= _CRASHES_BEFORE_DIAGNOSIS:
         _diagnose(spec)
 
 
-def start(spec: Spec) -> None:
-    disk.hand_to_etcd()
-    disk.consent(f"{spec.name}={peer_url(spec.address)}")
-    run("systemctl", "start", "--no-block", "etcd")
+def _allow_start(spec: Spec, record: disk.Record, revision: int = 0) -> None:
+    assert record.stamp
+    stamp = replace(record.stamp, revision=max(revision, record.stamp.revision))
+    disk.allow_start(stamp, f"{spec.name}={peer_url(spec.address)}")
 
 
-def _while_serving(spec: Spec, status: Status, serving: list[str]) -> None:
-    record = disk.read(spec)
-    disk.consent(f"{spec.name}={peer_url(spec.address)}")
+def _while_voting(spec: Spec, record: disk.Record, status: Status) -> None:
+    assert record.stamp
+    _allow_start(spec, replace(record, stamp=replace(record.stamp, is_complete=True)), status.revision)
     if record.member_id != status.member_id:
         disk.update(spec, member_id=status.member_id)
-    is_corrupt = any(status.member_id in error and "CORRUPT" in error for error in status.errors)
-    if status.is_learner:
-        Etcd.at(*serving).call("cluster/member/promote", ID=status.member_id)
-        say("promoted to a voter")
-    elif record.announcement:
-        announce(spec, record.announcement)
-    elif is_corrupt and len(serving) >= quorum(len(record.voters)):  # stopping must not cost the quorum
-        _give_up(spec, "damaged", "its data differs from the other members'")
-        Etcd.at(*serving).call(
-            "maintenance/alarm", action="DEACTIVATE", memberID=status.member_id, alarm="CORRUPT"
-        )
-
-
-def announce(spec: Spec, announcement: str) -> None:
-    """The first writes of a new epoch. The lock's holders belonged to the old one."""
-    assert spec.etcd
-    etcd = Etcd.at(spec.address)
-    etcd.delete_all(lock.PREFIX)
-    if json.loads(announcement)["what"] != "founded":
-        membership.remember(etcd, announcement)
-    for name in etcd.items(membership.ADMITTED).keys() - spec.etcd.members.keys():
-        etcd.delete(membership.ADMITTED + name)
-    for name, address in spec.etcd.members.items():
-        etcd.put(membership.ADMITTED + name, address)
-    disk.update(spec, announcement="")
-    run("systemctl", "start", "--no-block", "sternpost-backup.service")
+    if record.announcement:
+        seeding.announce(spec, record)
+    elif record.admit and spec.name not in record.admit and record.admit.keys() <= record.voters.keys():
+        membership.leave(spec, record.admit)
 
 
 def _diagnose(spec: Spec) -> None:
     """A bad flag or a full disk crashes etcd too, so data is called damaged only if a copy fails alone."""
-    words = last_words("etcd", 60)
-    if any(sign in words for sign in _DISAGREES):
-        _give_up(spec, "damaged", "it disagrees with what the other members know of it")
+    if _FORGOT in last_words("etcd", 60):
+        give_up(spec, "stale", "it lacks what the other members know it had")
         return
     run("systemctl", "stop", "etcd")  # the copy must hold still; the next round starts it again
     try:
-        scratch.replay(None)
+        scratch.replay(paths.ETCD_DATA)
     except scratch.DamagedError as error:
-        _give_up(spec, "damaged", str(error))
+        give_up(spec, "damaged", str(error))
         return
     raise StepError(f"etcd keeps stopping although its data is sound: {last_words('etcd', 4)}")
 
 
-def _give_up(spec: Spec, new_state: str, why: str) -> None:
+def give_up(spec: Spec, new_state: DataState, why: str) -> None:
+    """The data stays a source for a rebuild, which tries it anew."""
     say(f"this member's data will not run again: {why}")
     disk.stop_etcd()
     disk.update(spec, state=new_state)
+
+
+def condemn(spec: Spec) -> None:
+    say("this member's data will not run again: a majority contradicts it")
+    disk.stop_etcd()
+    disk.condemn(paths.ETCD_DATA)

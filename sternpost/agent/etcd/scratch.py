@@ -6,23 +6,43 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from .. import paths, state
 from ..system import FinalError, StepError, alone, run, wait_for
 from . import wal
+from .answers import Proof
+
+T = TypeVar("T")
 
 _CLIENT, _PEER = "unix://localhost:1", "unix://localhost:2"
 # prctl(PR_SET_PDEATHSIG, SIGKILL). Flatcar has no setpriv.
 _DIE_WITH_PARENT = (
     "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
 )
-_NOT_THE_DATA = ("no space left on device", "cannot allocate memory", "out of memory", "too many open files")
+_NOT_THE_DATA = (
+    *("no space left on device", "cannot allocate memory", "out of memory", "too many open files"),
+    *("input/output error", "read-only file system", "did not finish in"),
+)
 
 
 class DamagedError(FinalError):
-    pass
+    """Proven: a checksum failed, or an etcd that reads other data failed on this, again and again."""
+
+
+class _FailedError(FinalError):
+    """One of etcd's programs failed, which alone says nothing about the data."""
+
+
+@dataclass(frozen=True)
+class Replayed:
+    term: int
+    revision: int
+    committed: int  # its database's revision before the log was applied
+    proofs: dict[str, Proof | None]
 
 
 def program(name: str) -> Path:
@@ -33,7 +53,7 @@ def program(name: str) -> Path:
 
 
 @contextlib.contextmanager
-def workspace() -> Iterator[Path]:
+def _workspace() -> Iterator[Path]:
     """On the root disk, so that no copy can fill the data disk."""
     with alone("scratch"):
         for left_over in state.folder("etcd").glob("scratch-*"):
@@ -42,9 +62,21 @@ def workspace() -> Iterator[Path]:
             yield Path(folder)
 
 
-def _etcdctl(folder: Path, *arguments: str | Path, timeout: float = 3600) -> str:
+def _etcdctl(folder: Path, *arguments: str | Path) -> str:
     command = [program("etcdctl"), f"--endpoints={_CLIENT}", "--dial-timeout=1s", *arguments]
-    return run("env", f"--chdir={folder}", *command, timeout=timeout)
+    return run("env", f"--chdir={folder}", *command, timeout=3600)
+
+
+def _etcdutl(*arguments: str | Path) -> str:
+    try:
+        return run(program("etcdutl"), *arguments, timeout=3600)
+    except StepError as error:
+        raise _FailedError(str(error)) from None
+
+
+def revision_of(database: Path) -> int:
+    """Also checks the database's structure."""
+    return int(json.loads(_etcdutl("snapshot", "status", database, "--write-out=json"))["revision"])
 
 
 @contextlib.contextmanager
@@ -52,7 +84,7 @@ def _serving(folder: Path) -> Iterator[int]:
     """Runs etcd alone on folder/data, and gives its revision."""
     log = folder / "log"
     command: list[str | Path] = [
-        *(sys.executable, "-I", "-c", _DIE_WITH_PARENT),
+        *(sys.executable, "-I", "-S", "-c", _DIE_WITH_PARENT),
         *(program("etcd"), "--data-dir=data", "--force-new-cluster"),
         *(f"--listen-client-urls={_CLIENT}", f"--advertise-client-urls={_CLIENT}"),
         *(f"--listen-peer-urls={_PEER}", f"--initial-advertise-peer-urls={_PEER}"),
@@ -66,7 +98,9 @@ def _serving(folder: Path) -> Iterator[int]:
                 words = log.read_text(errors="replace")
                 if etcd.returncode < 0 or any(cause in words for cause in _NOT_THE_DATA):
                     raise FinalError(f"a scratch etcd could not run: {words[:300]}")
-                raise DamagedError(f"etcd cannot read it: {words[:300]}")
+                raise _FailedError(f"a scratch etcd stopped: {words[:300]}")
+            if not (folder / _CLIENT.removeprefix("unix://")).exists():
+                return 0
             # A linearizable read waits until the whole log is applied.
             read = _etcdctl(folder, "get", "/", "--command-timeout=1s", "--write-out=json")
             return int(json.loads(read)["header"]["revision"])
@@ -77,38 +111,79 @@ def _serving(folder: Path) -> Iterator[int]:
             etcd.kill()
 
 
-def replay(snapshot: Path | None) -> tuple[int, list[int]]:
-    """Applies the member's whole log to a copy of its data. Gives the revision, and the log's last entry."""
-    with workspace() as folder:
-        shutil.copytree(paths.ETCD_DATA, folder / "data")
+def _judged(read: Callable[[Path], T]) -> T:
+    """A failure counts against the data only if it repeats, and the same programs work without that data."""
+    for _ in range(2):
         try:
-            last_entry = wal.commit_everything(folder / "data/member/wal")
-        except (ValueError, IndexError) as error:
+            with _workspace() as folder:
+                return read(folder)
+        except _FailedError as error:
+            failure = str(error)
+            if any(cause in failure for cause in _NOT_THE_DATA):
+                raise
+            empty(None)
+    raise DamagedError(f"etcd cannot read it: {failure}")
+
+
+def _proofs(folder: Path, revisions: Iterable[int]) -> dict[str, Proof | None]:
+    found: dict[str, Proof | None] = {}
+    for revision in revisions:
+        try:
+            shown = _etcdctl(
+                folder, "endpoint", "hashkv", f"--rev={revision}", "--command-timeout=1h", "-w=json"
+            )
+            hashed = json.loads(shown)[0]["HashKV"]
+            found[str(revision)] = Proof(revision, hashed.get("compact_revision", 0), hashed.get("hash", 0))
+        except StepError as error:
+            if "has been compacted" not in str(error):
+                raise
+            found[str(revision)] = None
+    return found
+
+
+def replay(data: Path, snapshot: Path | None = None, prove_at: Iterable[int] = ()) -> Replayed:
+    """Applies a member's whole log to a copy of its data."""
+
+    def read(folder: Path) -> Replayed:
+        run("cp", "--recursive", "--sparse=always", data, folder / "data", timeout=3600)
+        try:
+            term = wal.commit_everything(folder / "data/member/wal")
+            wal.make_stranger(folder / "data/member/wal")
+        except (ValueError, LookupError) as error:
             raise DamagedError(f"its log cannot be read: {error}") from None
+        database = folder / "data/member/snap/db"
+        committed = revision_of(database) if database.exists() else 0
         with _serving(folder) as revision:
             if snapshot:
                 _etcdctl(folder, "snapshot", "save", snapshot)
-            return revision, last_entry
+            proofs = _proofs(folder, {at for at in (committed, *prove_at) if 0 < at <= committed})
+            return Replayed(term, revision, committed, proofs)
+
+    return _judged(read)
 
 
-def empty(snapshot: Path) -> None:
-    """A snapshot with no keys, so that founding takes the same path as every recovery."""
-    with workspace() as folder, _serving(folder):
-        _etcdctl(folder, "snapshot", "save", snapshot)
+def empty(snapshot: Path | None) -> None:
+    """A snapshot with no keys, so that founding takes the path of every recovery. It tests all programs."""
+    with _workspace() as folder, _serving(folder):
+        _etcdctl(folder, "snapshot", "save", snapshot or folder / "empty")
+        revision_of(snapshot or folder / "empty")
+
+
+def prove(snapshot: Path, revisions: Iterable[int]) -> dict[str, Proof | None]:
+    with _workspace() as folder:
+        _etcdutl("snapshot", "restore", snapshot, f"--data-dir={folder}/data")
+        with _serving(folder):
+            return _proofs(folder, revisions)
 
 
 def read_back(snapshot: Path, key: str) -> tuple[int, str]:
     """Really restores a snapshot. Gives the number of its keys, and the value of one."""
-    with workspace() as folder:
-        try:
-            run(
-                program("etcdutl"), "snapshot", "restore", snapshot, f"--data-dir={folder}/data", timeout=3600
-            )
-        except StepError as error:
-            if any(cause in str(error) for cause in _NOT_THE_DATA):
-                raise
-            raise DamagedError(str(error)) from None
+
+    def read(folder: Path) -> tuple[int, str]:
+        _etcdutl("snapshot", "restore", snapshot, f"--data-dir={folder}/data")
         with _serving(folder):
-            read = _etcdctl(folder, "get", "", "--from-key", "--limit=1", "--write-out=json")
+            found = _etcdctl(folder, "get", "", "--from-key", "--limit=1", "--write-out=json")
             value = _etcdctl(folder, "get", key, "--print-value-only").strip()
-            return int(json.loads(read).get("count", 0)), value
+            return int(json.loads(found).get("count", 0)), value
+
+    return _judged(read)

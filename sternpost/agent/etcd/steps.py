@@ -1,15 +1,16 @@
 """What Pulumi and the CLI ask of an etcd host."""
 
 import contextlib
-import time
 import uuid
+from collections.abc import Callable
+from functools import partial
 
-from .. import install, lock, state
+from .. import claims, install, lock, state
 from ..spec import Spec, Store
 from ..system import FinalError, StepError, is_running, last_words, run, say, unit_facts, wait_for
 from ..versions import refuse_unsafe_step
 from . import backups, disk, health, membership, orders, peers
-from .answers import Order, Reason
+from .answers import Order
 
 _SERVING_SECONDS = 120
 
@@ -25,9 +26,8 @@ def start() -> None:
         install.install(spec)
         run("systemctl", "try-restart", "etcd")
         install.finish(spec)
-        if "sternpost-member" in changed:
-            run("systemctl", "restart", "sternpost-member")
-    run("systemctl", "start", "sternpost-member")
+    # At once and with no gate: it disturbs nothing, and agents of two releases cannot rebuild together.
+    run("systemctl", "restart" if "sternpost-member" in changed else "start", "sternpost-member")
     wait_for("the member's agent to answer", lambda: peers.ask_one(spec.address), 30, pause=0.2)
 
 
@@ -51,36 +51,44 @@ def found(source: str, store: Store | None) -> str:
     assert spec.etcd
     answers = peers.ask(spec.etcd.members).values()
     if not any(answer.known_epoch for answer in answers):
-        _order(spec, "found", source, store, [])
+        _order(spec, Order(uuid.uuid4().hex, "found", source, store), lambda: None)
     return wait_for("the cluster to answer", lambda: health.cluster(spec).status(), 300).cluster_id
 
 
-def restore(source: str, without: list[str]) -> None:
-    spec = state.staged("etcd")
-    _order(spec, "restore", source, None, without)
+def restore(source: str, without: list[str], *, freshest: bool, ordered_at: float, claim: str) -> None:
+    """Ends when the operator's claim does. A restore that is committed by then goes on by itself."""
+    spec, is_wanted = state.staged("etcd"), partial(claims.require, claim)
+    _order(spec, Order(uuid.uuid4().hex, "restore", source, None, without, freshest, ordered_at), is_wanted)
 
     def is_back() -> bool:
-        return health.require_whole(spec, without)
+        is_wanted()
+        return membership.require_whole(spec, without, without)
 
     wait_for("the members to join the restored cluster", is_back, 1800)
 
 
-def _order(spec: Spec, reason: Reason, source: str, store: Store | None, without: list[str]) -> None:
-    """Returns once a new epoch exists."""
-    before = disk.read(spec).known_epoch
-    orders.give(Order(uuid.uuid4().hex, reason, time.time() + 120, source, store, without))
+def _order(spec: Spec, order: Order, require_wanted: Callable[[], None]) -> None:
+    """Returns once the new lineage is committed."""
 
     def is_done() -> bool:
+        is_pending = orders.is_pending()
         if refusal := orders.refusal():
-            raise FinalError(f"refusing to {reason} the cluster: {refusal}")
-        if disk.read(spec).known_epoch > before:
+            raise FinalError(f"refusing to {order.reason} the cluster: {refusal}")
+        if not is_pending:
             return True
-        raise StepError(membership.excuses(spec, without))
+        require_wanted()
+        raise StepError(membership.excuses(spec, order.without))
 
+    def is_decided() -> bool:
+        mine = disk.read(spec).proposal
+        return not (mine and mine.order and mine.order.id == order.id and not mine.seed)
+
+    seconds = 1800 if order.reason == "restore" or order.store else 180
     try:
-        wait_for(f"the members to {reason} the cluster", is_done, 1800 if source or store else 180)
+        with orders.given(order):
+            wait_for(f"the members to {order.reason} the cluster", is_done, seconds)
     finally:
-        orders.withdraw()
+        wait_for("the members to call the order off", is_decided, 120)
 
 
 def apply() -> None:
@@ -88,6 +96,8 @@ def apply() -> None:
     spec, before = state.staged("etcd"), state.running("etcd")
     assert spec.etcd and before.etcd
     changed = state.pending(spec)
+    if "sternpost-member" in changed:
+        backups.take_first_signed(spec)
     if "etcd" not in changed:
         install.install(spec)
         wait_for(f"{spec.name} to serve", lambda: health.serving(spec.address), _SERVING_SECONDS)
@@ -95,10 +105,13 @@ def apply() -> None:
         _refuse_unsafe_version(spec)
         # The restart may be the one that raises the quota. Pulumi's chain still keeps it to one member.
         is_full = health.cluster(spec).status().is_full
-        with contextlib.nullcontext() if is_full else lock.held(health.cluster(spec), spec.name, "restart"):
-            health.gate(spec)
+        turn = contextlib.nullcontext() if is_full else lock.held(health.cluster(spec), spec.name, "restart")
+        with turn as held:
             if spec.etcd.version != before.etcd.version:
                 backups.take(spec, "upgrade")
+            health.gate(spec)  # after the backup, which may take minutes
+            if held:
+                held.require()
             health.move_leadership_from(spec.address, spec.etcd.members.values())
             try:
                 _restart(spec)

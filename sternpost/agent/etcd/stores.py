@@ -2,89 +2,115 @@
 
 import base64
 import builtins
-import calendar
 import contextlib
 import hashlib
 import json
 import os
-import re
 import shutil
-import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import paths
+from .. import mounts, paths, state
 from ..environment import proxied
 from ..spec import Store
-from ..system import StepError, run, sync_folder
+from ..system import StepError, read_file, run, sync_folder, write_file
+from .archive import HEAD_BYTES, NAME
 
-_TIME = "%Y%m%dT%H%M%SZ"
-_NAME = re.compile(r"(\d{8}T\d{6}Z)-([a-z]+)-([0-9a-f]+)-e(\d+)-r(\d+)\.db")
 _PART_BYTES = 16 << 20
+_MARKER = ".sternpost-store"
+# The directory in which this host has seen the marker. Without it there, the store is missing, not empty.
+_SEEN = state.folder("etcd") / "backup-directory"
 
 
-@dataclass(frozen=True)
-class Backup:
-    """A plain etcd snapshot, whose name says all that is known of it."""
-
-    taken_at: int
-    reason: str
-    owner: str
-    epoch: int
-    revision: int
-
-    @property
-    def name(self) -> str:
-        when = time.strftime(_TIME, time.gmtime(self.taken_at))
-        return f"{when}-{self.reason}-{self.owner}-e{self.epoch}-r{self.revision}.db"
-
-
-def parse_names(names: Iterable[str]) -> list[Backup]:
-    """The freshest first, by what they hold rather than by any clock. Other files are not ours."""
-    found = [
-        Backup(
-            calendar.timegm(time.strptime(match[1], _TIME)), match[2], match[3], int(match[4]), int(match[5])
-        )
-        for match in map(_NAME.fullmatch, names)
-        if match
-    ]
-    return sorted(found, key=lambda one: (one.epoch, one.revision, one.taken_at), reverse=True)
+class StoreError(StepError):
+    """The store cannot be used, which says nothing about what it holds."""
 
 
 class Directory:
     def __init__(self, folder: str) -> None:
-        self.folder = Path(folder)
+        self.folder, self.address = Path(folder), folder
 
-    def list(self) -> builtins.list[Backup]:
+    @contextlib.contextmanager
+    def _present(self) -> Iterator[None]:
         try:
-            return parse_names(os.listdir(self.folder))
-        except FileNotFoundError:
-            return []
+            if read_file(_SEEN) == self.address and not (self.folder / _MARKER).exists():
+                raise StoreError(
+                    f"the backup store {self.folder} is missing; mount it again or, if it is gone for good, "
+                    "run `sternpost backup --new-store`"
+                )
+            yield
+        except OSError as error:
+            raise StoreError(f"the backup store {self.folder} cannot be used: {error}") from None
 
-    def save(self, backup: Backup, snapshot: Path) -> None:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        partial = self.folder / f".{backup.name}"
-        try:
-            shutil.copy(snapshot, partial)
-            run("sync", partial, timeout=600)
-            partial.replace(self.folder / backup.name)
-            sync_folder(self.folder)
-        finally:
-            partial.unlink(missing_ok=True)
+    @property
+    def outlives_host(self) -> bool:
+        return mounts.mount_of(self.folder) != mounts.mount_of(paths.STATE)
 
-    def fetch(self, backup: Backup, target: Path) -> None:
-        shutil.copy(self.folder / backup.name, target)
+    def create(self, anew: bool = False) -> None:
+        with contextlib.nullcontext() if anew else self._present():
+            if not (self.folder / _MARKER).exists():
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                write_file(self.folder / _MARKER, "")
+        self.remember()
 
-    def delete(self, backup: Backup) -> None:
-        (self.folder / backup.name).unlink(missing_ok=True)
+    def remember(self) -> None:
+        if read_file(_SEEN) != self.address and (self.folder / _MARKER).exists():
+            write_file(_SEEN, self.address)
+
+    def list(self) -> dict[str, int]:
+        """The size of each file that is named as a backup."""
+        found = {}
+        with self._present():
+            for name in filter(NAME.fullmatch, os.listdir(self.folder) if self.folder.exists() else []):
+                with contextlib.suppress(FileNotFoundError):  # another member has just deleted it
+                    found[name] = (self.folder / name).stat().st_size
+        with self._present():  # and it did not go while we looked
+            return found
+
+    def heads(self, names: Iterable[str]) -> dict[str, bytes]:
+        found = {}
+        with self._present():
+            for name in names:
+                with (self.folder / name).open("rb") as file:
+                    found[name] = file.read(HEAD_BYTES)
+        return found
+
+    def space(self) -> tuple[int, int]:
+        """How much the backups may take by default, and how much is free."""
+        usage = shutil.disk_usage(self.folder)
+        return usage.total // 4, usage.free
+
+    def save(self, name: str, file: Path, writer: str) -> None:
+        # One name for each writer, so that what a power cut left behind is overwritten.
+        partial = self.folder / f".partial-{writer}"
+        with self._present():
+            try:
+                shutil.copy(file, partial)
+                run("sync", partial, timeout=600)
+                partial.replace(self.folder / name)
+                sync_folder(self.folder)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def fetch(self, name: str, target: Path) -> None:
+        with self._present():
+            shutil.copy(self.folder / name, target)
+
+    def delete(self, name: str) -> None:
+        with self._present():
+            (self.folder / name).unlink(missing_ok=True)
 
 
 class Bucket:
+    """It is made by Pulumi or by its owner. S3 itself tells a missing one from an empty one."""
+
+    outlives_host = True
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.prefix = f"{store.prefix.strip('/')}/".lstrip("/")
+        self.address = f"{store.endpoint} s3://{store.bucket}/{self.prefix}"
 
     @contextlib.contextmanager
     def _client(self) -> Iterator[Any]:
@@ -113,26 +139,35 @@ class Bucket:
                     "s3", store.region, endpoint_url=store.endpoint or None, config=config, **keys
                 )
         except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError) as error:
-            raise StepError(f"the backup store s3://{store.bucket} cannot be used: {error}") from None
+            raise StoreError(f"the backup store s3://{store.bucket} cannot be used: {error}") from None
 
-    def _key(self, backup: Backup) -> dict[str, str]:
-        return {"Bucket": self.store.bucket, "Key": self.prefix + backup.name}
+    def _key(self, name: str) -> dict[str, str]:
+        return {"Bucket": self.store.bucket, "Key": self.prefix + name}
 
-    def list(self) -> builtins.list[Backup]:
+    def list(self) -> dict[str, int]:
         with self._client() as s3:
             pages = s3.get_paginator("list_objects_v2").paginate(Bucket=self.store.bucket, Prefix=self.prefix)
-            keys = [item["Key"] for page in pages for item in page.get("Contents", [])]
-        return parse_names(key.removeprefix(self.prefix) for key in keys)
+            items = [item for page in pages for item in page.get("Contents", [])]
+        sizes = {item["Key"].removeprefix(self.prefix): item["Size"] for item in items}
+        return {name: size for name, size in sizes.items() if NAME.fullmatch(name)}
 
-    def save(self, backup: Backup, snapshot: Path) -> None:
-        with self._client() as s3, snapshot.open("rb") as file:
+    def heads(self, names: Iterable[str]) -> dict[str, bytes]:
+        span = f"bytes=0-{HEAD_BYTES - 1}"
+        with self._client() as s3:
+            return {name: s3.get_object(**self._key(name), Range=span)["Body"].read() for name in names}
+
+    def space(self) -> tuple[int, int]:
+        return 100 << 30, 1 << 60
+
+    def save(self, name: str, file: Path, writer: str) -> None:
+        with self._client() as s3, file.open("rb") as content:
             upload = {
-                **self._key(backup),
-                "UploadId": s3.create_multipart_upload(**self._key(backup))["UploadId"],
+                **self._key(name),
+                "UploadId": s3.create_multipart_upload(**self._key(name))["UploadId"],
             }
             parts: builtins.list[dict[str, object]] = []
             try:
-                while part := file.read(_PART_BYTES):
+                while part := content.read(_PART_BYTES):
                     md5 = base64.b64encode(hashlib.md5(part, usedforsecurity=False).digest()).decode()
                     sent = s3.upload_part(**upload, PartNumber=len(parts) + 1, Body=part, ContentMD5=md5)
                     parts.append({"PartNumber": len(parts) + 1, "ETag": sent["ETag"]})
@@ -141,13 +176,13 @@ class Bucket:
                 s3.abort_multipart_upload(**upload)
                 raise
 
-    def fetch(self, backup: Backup, target: Path) -> None:
+    def fetch(self, name: str, target: Path) -> None:
         with self._client() as s3, target.open("wb") as file:
-            shutil.copyfileobj(s3.get_object(**self._key(backup))["Body"], file, 1 << 20)
+            shutil.copyfileobj(s3.get_object(**self._key(name))["Body"], file, 1 << 20)
 
-    def delete(self, backup: Backup) -> None:
+    def delete(self, name: str) -> None:
         with self._client() as s3:
-            s3.delete_object(**self._key(backup))
+            s3.delete_object(**self._key(name))
 
 
 def open_store(store: Store) -> Directory | Bucket:

@@ -6,21 +6,25 @@ import time
 from .. import lock, state
 from ..spec import Spec
 from ..system import StepError, say, wait_for
-from . import backups, disk, health
+from . import backups, catalog, disk, health
 from .client import Etcd, Status
+from .retention import DAY
 
 
 def back_up() -> None:
     """Every member's timer runs this. With a shared store, the first to come does it for all."""
     spec = state.staged("etcd")
     assert spec.etcd
-    if disk.read(spec).state != "holding":
+    if (record := disk.read(spec)).state != "holding":
         return
-    epoch, fresh_seconds = disk.read(spec).epoch, spec.etcd.backup_seconds * 0.9
+    interval = spec.etcd.backup_seconds
 
     def is_due() -> bool:
-        newest = backups.own(spec)[:1]
-        return not newest or newest[0].epoch < epoch or time.time() - newest[0].taken_at > fresh_seconds
+        present = catalog.own(spec)
+        catalog.raise_floor(spec, present)
+        last = backups.last_taken([one for one in present if one.lineage == record.known])
+        # A clock that is wrong, here or where that one was taken, can only cause more backups.
+        return not last or not 0 <= time.time() - last.taken_at <= interval * 0.9
 
     if is_due():
         if Etcd.at(spec.address).status().is_full:
@@ -30,7 +34,7 @@ def back_up() -> None:
                 if is_due():
                     backups.take(spec, "timer")
     tested = backups.last_test()
-    if not tested or tested.error or time.time() - tested.at > backups.DAY:
+    if not tested or tested.error or not 0 <= time.time() - tested.at <= DAY:
         result = backups.test(spec)
         if result.error:
             raise StepError(f"the backup {result.name} cannot be restored: {result.error}")
@@ -57,13 +61,15 @@ def tend_database() -> None:
         with contextlib.suppress(StepError):  # that a member is down is not this chore's news
             sizes[address] = Etcd.at(address).status()
     if due := [at for at, size in sizes.items() if is_fragmented(size, spec.etcd.quota_bytes)]:
-        with lock.held(etcd, spec.name, "defragmentation", wait=5):
+        with lock.held(etcd, spec.name, "defragmentation", wait=5) as held:
             for address in due:
-                _defragment(spec, address)
+                _defragment(spec, address, held)
 
 
-def _defragment(spec: Spec, address: str) -> None:
+def _defragment(spec: Spec, address: str, held: lock.Held | None = None) -> None:
     wait_for("every member to be healthy before a defragmentation", lambda: health.require_whole(spec), 30)
+    if held:
+        held.require()
     say(f"defragmenting {address}")
     Etcd.at(address, timeout=900).call("maintenance/defragment")
 

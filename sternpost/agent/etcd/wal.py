@@ -1,15 +1,20 @@
-"""Marks a copy of etcd's log as committed through its last entry.
+"""Prepares a copy of etcd's log to be replayed alone, through its last entry.
 
 A follower learns late that an entry was committed, so its log can hold acknowledged writes beyond its own
 commit index. `etcd --force-new-cluster` drops those, and no tool of etcd's keeps them.
 """
 
+import contextlib
+import os
 import struct
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
-_ENTRY, _STATE, _CRC = 2, 3, 4  # kinds of record
+_METADATA, _ENTRY, _STATE, _CRC, _SNAPSHOT = 1, 2, 3, 4, 5  # kinds of record
+# A multiple of the checksum's polynomial that leaves each byte's top bit alone. XORed into a number, it
+# gives another number of the same length, and every checksum of the log stays right.
+_SAME_CHECKSUM = bytes.fromhex("2636691c06")
 _SECTOR = 512
 _CHECKED_RECORDS = 2000  # only the end of a log can be torn, and this checksum is slow in Python
 
@@ -88,10 +93,43 @@ def _is_clean_or_torn(segment: bytes, end: int) -> bool:
     return any(not any(segment[left:right]) for left, right in pairwise(edges))
 
 
-def commit_everything(folder: Path) -> list[int]:
-    """Returns the term and index of the last entry."""
+def _member_id_at(head: bytes) -> tuple[int, int]:
+    """The member's id in the beginning of a segment, and where it stands."""
+    for kind, _, data, _ in _records(head):
+        if kind == _METADATA:
+            return _parse(data)[0][1], head.index(data) + 1
+    raise ValueError("it does not begin with the member's id")
+
+
+def member_id(folder: Path) -> str:
+    with min(folder.glob("*.wal")).open("rb") as file:
+        return str(_member_id_at(file.read(_SECTOR))[0])
+
+
+def make_stranger(folder: Path) -> None:
+    """Gives the log another member's id. Under its own, a learner or a removed member cannot start alone."""
+    for segment in folder.glob("*.wal"):
+        with segment.open("r+b") as file:
+            head = file.read(_SECTOR)
+            at = _member_id_at(head)[1]
+            file.seek(at)
+            file.write(bytes(old ^ change for old, change in zip(head[at:], _SAME_CHECKSUM, strict=False)))
+
+
+def _written_part(segment: Path) -> bytes:
+    """etcd allocates 64 MB ahead, most of which is a hole."""
+    with segment.open("rb") as file:
+        size, end = os.fstat(file.fileno()).st_size, 0
+        with contextlib.suppress(OSError):  # there is no more data
+            while end < size:
+                end = os.lseek(file.fileno(), os.lseek(file.fileno(), end, os.SEEK_DATA), os.SEEK_HOLE)
+        return os.pread(file.fileno(), end, 0)
+
+
+def commit_everything(folder: Path) -> int:
+    """Returns the term of the last entry."""
     *earlier, last = sorted(folder.glob("*.wal"))
-    segment = last.read_bytes()
+    segment = _written_part(last)
     records = _whole_records(segment)
     if not records:
         raise ValueError(f"{last.name} holds no record")
@@ -100,11 +138,13 @@ def commit_everything(folder: Path) -> list[int]:
         raise ValueError(f"{last.name} has a damaged record at byte {end}")
     if earlier and not any(kind == _ENTRY for kind, *_ in records):
         records = [*_records(earlier[-1].read_bytes()), *records]
-    entry, hard_state = (
+    entry, hard_state, snapshot = (
         next((_parse(data)[0] for kind, _, data, _ in reversed(records) if kind == wanted), {})
-        for wanted in (_ENTRY, _STATE)
+        for wanted in (_ENTRY, _STATE, _SNAPSHOT)
     )
-    entry_term, commit = entry.get(2, 0), max(entry.get(3, 0), hard_state.get(3, 0))
+    # A member that has just been sent a snapshot may have no entry after it.
+    entry_term = max(entry.get(2, 0), snapshot.get(2, 0) if snapshot.get(1, 0) <= hard_state.get(3, 0) else 0)
+    commit = max(entry.get(3, 0), hard_state.get(3, 0))
     term = max(entry_term, hard_state.get(1, 0))
     data = b"\x08" + _number(term) + b"\x10" + _number(hard_state.get(2, 0)) + b"\x18" + _number(commit)
     record = (
@@ -116,4 +156,4 @@ def commit_everything(folder: Path) -> list[int]:
         file.seek(end)
         file.write(struct.pack("<Q", len(record) | ((0x80 | padding) << 56 if padding else 0)))
         file.write(record + bytes(padding))
-    return [entry_term, commit]
+    return entry_term

@@ -1,0 +1,119 @@
+"""Which of the members' offers a rebuild starts from, if any may be taken. Pure."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from .answers import Lineage, Offer, Proof, Proposal, Source, quorum
+
+Offers = Mapping[str, Offer]
+
+
+@dataclass(frozen=True)
+class Choice:
+    seed: str = ""
+    condemned: str = ""  # a member whose source a majority contradicts
+    refusal: str = ""
+    commands: list[str] = field(default_factory=list)
+
+
+def restore_command(source: str = "", without: Iterable[str] = ()) -> str:
+    words = ["sternpost restore", f"--from {source}" if source else "--freshest"]
+    return " ".join([*words, *(f"--without {name}" for name in sorted(without))])
+
+
+def is_given_up(source: Source, known: Lineage) -> bool:
+    """A restore gives up all that came before it, except the very source that it took."""
+    return source.lineage.ordered_at < known.ordered_at and source.identity != known.chosen
+
+
+def may_be_kept(lineage: Lineage, known: Lineage) -> bool:
+    """Whether any source of this lineage can have escaped being given up."""
+    is_chosen = known.chosen.startswith(f"{lineage.epoch}/{lineage.proposal}/")
+    return lineage.ordered_at >= known.ordered_at or is_chosen
+
+
+def newest_lineage(proposal: Proposal, offers: Offers) -> Lineage:
+    held = [offer.source.lineage for offer in offers.values() if offer.source]
+    return max([proposal.base, *held, *(offer.newest for offer in offers.values())])
+
+
+def is_free_choice(proposal: Proposal) -> bool:
+    """Whether we choose the source, and not a person."""
+    return not proposal.order or proposal.order.freshest
+
+
+def _witnesses(source: Source, offers: Offers) -> list[Source]:
+    everyone = [one for offer in offers.values() for one in (offer.source, offer.witness) if one]
+    return [one for one in everyone if one.lineage == source.lineage]
+
+
+def owed_proofs(name: str, offers: Offers) -> list[int]:
+    """The revisions at which this member's survivor must still be hashed, to be compared with the others."""
+    source = offers[name].source
+    if not source or source.kind != "survivor":
+        return []
+    revisions = {one.proof.revision for one in _witnesses(source, offers) if one.proof}
+    return sorted(at for at in revisions if at <= source.committed and str(at) not in offers[name].proofs)
+
+
+def choose(proposal: Proposal, offers: Offers) -> Choice:
+    if refusal := next((offer.refusal for offer in offers.values() if offer.refusal), ""):
+        return Choice(refusal=refusal)
+    without, known = proposal.order.without if proposal.order else [], newest_lineage(proposal, offers)
+    sources = {
+        name: offer.source
+        for name, offer in sorted(offers.items())
+        if offer.source and not (is_free_choice(proposal) and is_given_up(offer.source, known))
+    }
+    if not sources:
+        skipped = sorted({name for offer in offers.values() for name in offer.skipped})
+        unusable = f" (unusable: {', '.join(skipped)})" if skipped else ""
+        resorts = sorted({offer.last_resort for offer in offers.values()} - {""})
+        rest = "; what is left is unsigned, condemned or was given up" if resorts else ""
+        why = f"there is no usable data or backup to rebuild from{unusable}{rest}"
+        return Choice(refusal=why, commands=[restore_command(name, without) for name in resorts])
+
+    # At one position a backup comes first: a majority vouched for it when it was taken.
+    seed = max(sources, key=lambda name: (sources[name].position, sources[name].kind == "backup"))
+    best = sources[seed]
+    if not proposal.order:
+        for name, offer in sorted(offers.items()):
+            gone = offer.missing
+            if gone and gone.position > best.position and not is_given_up(gone, known):
+                why = f"the store of {name} no longer lists the {gone}, which holds more than the {best}"
+                return Choice(refusal=why, commands=[restore_command()])
+        if any(offer.forked for offer in offers.values()):
+            why = f"epoch {proposal.base.epoch} went on beside the later {best}, and each lacks writes"
+            resorts = sorted({offer.last_resort for offer in offers.values()} - {""})
+            return Choice(refusal=why, commands=[restore_command(name) for name in [best.name, *resorts]])
+    if is_free_choice(proposal) and best.kind == "survivor":
+        return _cross_examine(seed, best, offers, without)
+    return Choice(seed)
+
+
+def _cross_examine(seed: str, best: Source, offers: Offers, without: list[str]) -> Choice:
+    """Only members make a majority. A backup can contradict, and so call for a person."""
+    witnesses = _witnesses(best, offers)
+    for revision, own in offers[seed].proofs.items():
+        members = {
+            one.name: offers[one.name].proofs.get(revision) for one in witnesses if one.kind == "survivor"
+        }
+        backups = {one.name: one.proof for one in witnesses if one.kind == "backup"}
+        if own is None or not (rivals := sorted(_contradicting(own, members | backups))):
+            continue
+        [(leading, votes)] = Counter(proof for proof in members.values() if proof).most_common(1)
+        if votes < quorum(len(offers)) or leading.compacted != own.compacted:
+            why = f"the {best} differs from {', '.join(rivals)} at revision {revision}, with no majority"
+            return Choice(refusal=why, commands=[restore_command(name, without) for name in [seed, *rivals]])
+        if leading != own:
+            return Choice(condemned=seed)
+    return Choice(seed)
+
+
+def _contradicting(own: Proof, others: Mapping[str, Proof | None]) -> list[str]:
+    return [
+        name
+        for name, proof in others.items()
+        if proof and (proof.revision, proof.compacted) == (own.revision, own.compacted) and proof != own
+    ]

@@ -1,0 +1,199 @@
+"""What this member can offer as the source of a rebuild. Its snapshot is synced before it is offered."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from .. import state
+from ..codec import decode, encode
+from ..spec import Json, Spec, Store
+from ..system import StepError, apart, read_file, run, say, sync_folder, write_file
+from . import archive, backups, catalog, disk, scratch
+from .answers import Lineage, Offer, Proposal, Source
+from .archive import Backup
+from .choosing import is_free_choice, is_given_up, may_be_kept
+from .stores import Directory, StoreError, open_store
+
+OFFERED = state.folder("etcd") / "offered.db"
+_CANDIDATE = state.folder("etcd") / "candidate.db"
+_OFFERED_FROM = state.folder("etcd") / "offered-from"
+
+
+def offer_apart(proposal: Proposal) -> Offer:
+    result = json.loads(
+        apart("etcd-offer", encode(proposal)) or '{"error": "making an offer gave no result"}'
+    )
+    if "error" in result:
+        raise (StoreError if result.get("of_store") else StepError)(result["error"])
+    return decode(Offer, result)
+
+
+def offer_or_error(given: Json) -> Offer | Json:
+    try:
+        return make_offer(state.staged("etcd"), decode(Proposal, given))
+    except (StepError, OSError) as error:
+        return {"error": str(error), "of_store": isinstance(error, StoreError)}
+
+
+def make_offer(spec: Spec, proposal: Proposal) -> Offer:
+    """Unattended, it raises while a disk or the store cannot be read: that may hold something fresher."""
+    assert spec.etcd
+    search, order = _Search(spec, proposal), proposal.order
+    OFFERED.unlink(missing_ok=True)
+    own: list[Backup] = []
+    with search.trying("the backup store"):
+        own = catalog.own(spec)
+    signed = [one for one in own if one.is_signed]
+    newest = max((one.lineage for one in signed), default=Lineage())
+    search.offer = Offer(None, newest)
+
+    if order and proposal.reason == "found":
+        return _offer_to_found(search, order.store, order.source)
+    if order and order.source in proposal.members:
+        if order.source == spec.name:
+            for is_condemned in (False, True):
+                if not search.offer.source:
+                    search.try_disk(None, is_condemned)
+    elif not is_free_choice(proposal):
+        assert order
+        search.try_backups(
+            spec.etcd.store, [one for one in own if one.name == order.source or not order.source]
+        )
+    else:
+        _offer_freshest(search, own, max(proposal.base, newest))
+    return replace(search.offer, skipped=search.skipped)
+
+
+def _offer_freshest(search: "_Search", own: list[Backup], known: Lineage) -> None:
+    spec, base = search.spec, search.proposal.base
+    assert spec.etcd
+    usable = [one for one in own if one.is_signed and not is_given_up(one.source, known)]
+    floor, last = catalog.floor(spec), backups.last_taken(own)
+    search.offer = replace(
+        search.offer,
+        witness=usable[0].source if usable else None,
+        missing=floor.source if floor and floor.name not in [one.name for one in own] else None,
+        forked=bool(last and last.lineage == base < known and last.reason != "start"),
+    )
+    search.try_disk(known)
+    search.try_backups(spec.etcd.store, usable)
+    # For a person: its own data, if we may not take that, or else a backup that we may not take.
+    has_data = bool(disk.copies(disk.read(spec))) and spec.name not in search.skipped
+    others = [one.name for one in own if one not in usable or (search.offer.forked and one == last)]
+    search.offer = replace(search.offer, last_resort=spec.name if has_data else next(iter(others), ""))
+
+
+def _offer_to_found(search: "_Search", origin: Store | None, name: str) -> Offer:
+    store = catalog.own_store(search.spec)
+    if not origin:
+        if present := list(catalog.read(store)):
+            why = (
+                f"{search.spec.name} sees the backup {present[0].name}; set etcd.restoreFrom to start from it"
+            )
+            return Offer(None, refusal=f"{why}, or move the old backups away to start empty")
+        scratch.empty(_CANDIDATE)
+        search.keep(Source("empty", sha256=archive.checksum(_CANDIDATE)))
+    else:
+        found = [one for one in catalog.read(open_store(origin)) if name in ("", one.name)]
+        # The other stack's key, if we were given it, tells its backups from the rest.
+        found = [one for one in found if one.is_signed] or found
+        if len(owners := sorted({one.owner for one in found})) > 1:
+            why = f"etcd.restoreFrom holds the backups of several stacks ({', '.join(owners)})"
+            return Offer(None, refusal=f"{why}; set etcd.restoreFrom.name")
+        search.try_backups(origin, found)
+    if isinstance(store, Directory):
+        store.create()
+    return replace(search.offer, skipped=search.skipped)
+
+
+@dataclass
+class _Search:
+    """Tries sources, and keeps the best that proves sound."""
+
+    spec: Spec
+    proposal: Proposal
+    offer: Offer = field(default_factory=lambda: Offer(None))
+    skipped: list[str] = field(default_factory=list)
+
+    @contextlib.contextmanager
+    def trying(self, what: str) -> Iterator[None]:
+        """Proven damage is passed over. What merely cannot be read is, too, only on a person's order."""
+        try:
+            yield
+        except (StepError, OSError) as error:
+            is_waived = self.proposal.reason == "restore" and (
+                isinstance(error, StoreError) or not is_free_choice(self.proposal)
+            )
+            if not isinstance(error, scratch.DamagedError) and not is_waived:
+                raise
+            say(f"{what} is unusable: {error}")
+            self.skipped.append(what)
+
+    def keep(self, source: Source, folder: Path | None = None) -> None:
+        run("sync", _CANDIDATE, timeout=3600)
+        _CANDIDATE.replace(OFFERED)
+        sync_folder(OFFERED.parent)
+        write_file(_OFFERED_FROM, str(folder or ""))
+        self.offer = replace(self.offer, source=source, proofs={})
+
+    def try_disk(self, known: Lineage | None, is_condemned: bool = False) -> None:
+        """With `known`, nothing that a restore has given up."""
+        record = disk.read(self.spec)
+        if record.state in ("no-disk", "foreign"):
+            raise StepError("its disk cannot be read")
+        witness = self.offer.witness
+        prove_at = [witness.proof.revision] if witness and witness.proof else []
+        for folder, stamp in disk.copies(record).items():
+            best = self.offer.source
+            if stamp.is_condemned != is_condemned or (best and best.lineage > stamp.lineage):
+                continue
+            if known and not may_be_kept(stamp.lineage, known):  # spares a replay
+                continue
+            with self.trying(self.spec.name):
+                found = scratch.replay(folder, _CANDIDATE, prove_at)
+                proof = found.proofs.get(str(found.committed))
+                source = Source(
+                    *("survivor", self.spec.name, stamp.lineage, found.term, found.revision, proof),
+                    sha256=archive.checksum(_CANDIDATE),
+                )
+                if not (known and is_given_up(source, known)) and (
+                    not best or source.position > best.position
+                ):
+                    self.keep(source, folder)
+                    self.offer = replace(self.offer, proofs=found.proofs)
+
+    def try_backups(self, store: Store, candidates: list[Backup]) -> None:
+        for backup in candidates:
+            if (best := self.offer.source) and (
+                best.kind == "backup" or best.position > backup.source.position
+            ):
+                return
+            with self.trying(backup.name):
+                checksum = catalog.fetch_verified(store, backup, _CANDIDATE)
+                source = replace(backup.source, sha256=checksum)
+                if not backup.is_signed:
+                    source = replace(source, revision=scratch.revision_of(_CANDIDATE))
+                if backup.owner != self.spec.owner:  # another stack's orders rank nothing here
+                    source = replace(source, lineage=Lineage(epoch=backup.lineage.epoch))
+                self.keep(source)
+
+
+def is_at_hand(source: Source) -> bool:
+    try:
+        return archive.checksum(OFFERED) == source.sha256
+    except (scratch.DamagedError, FileNotFoundError):
+        return False
+
+
+def with_proofs(offer: Offer, revisions: list[int]) -> Offer | None:
+    """None if the offered snapshot is gone, so that the offer is made again."""
+    if not (offer.source and is_at_hand(offer.source)):
+        return None
+    return replace(offer, proofs=offer.proofs | scratch.prove(OFFERED, revisions))
+
+
+def condemn_offered() -> None:
+    if folder := read_file(_OFFERED_FROM):
+        disk.condemn(Path(folder))

@@ -1,0 +1,46 @@
+"""Which backups go. Pure, and it reads no clock: ages are in the backups' own `uptime`."""
+
+from collections.abc import Collection, Mapping
+
+from .archive import Backup
+
+HOUR, DAY = 3600, 86400
+
+
+def next_uptime(last: Backup | None, now: int, interval: int) -> int:
+    """Follows the clock only while that is plausible, so neither an outage nor a jump expires anything."""
+    if last is None:
+        return 0
+    return last.uptime + (now - last.taken_at if 0 <= now - last.taken_at <= 2 * interval else interval)
+
+
+def expired(
+    sizes: Mapping[Backup, int], hourly: int, daily: int, needed: Collection[str], budget: int, room: int
+) -> list[Backup]:
+    """What is kept must fit the `budget`, and if thinning can achieve that, the `room` on the disk too.
+
+    Unsigned backups are never among them: nothing but their names says what they are.
+    """
+    newest_first = sorted((one for one in sizes if one.is_signed), key=lambda one: -one.sequence)
+    if not newest_first:
+        return []
+    now, by_rank = newest_first[0].uptime, sorted(newest_first, key=lambda one: one.rank)
+    always = {newest_first[0], by_rank[-1], *(one for one in newest_first if one.name in needed)}
+    last_of_lineage = set({one.lineage: one for one in by_rank}.values())
+
+    keep = always | last_of_lineage | {one for one in newest_first if now - one.uptime < HOUR}
+    keep |= {one for one in newest_first if one.reason != "timer" and now - one.uptime < daily * DAY}
+    for period, count in ((HOUR, hourly), (DAY, daily)):
+        newest_of: dict[int, Backup] = {}
+        for one in newest_first:
+            newest_of.setdefault(one.uptime // period, one)
+        keep |= set(list(newest_of.values())[:count])
+
+    if sum(sizes[one] for one in always | last_of_lineage) <= room:
+        budget = min(budget, room)
+    spare = sorted(
+        keep - always, key=lambda one: (one in last_of_lineage, one.reason != "timer", one.sequence)
+    )
+    while spare and sum(sizes[one] for one in keep) > budget:
+        keep.remove(spare.pop(0))
+    return [one for one in newest_first if one not in keep]

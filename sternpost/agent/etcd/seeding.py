@@ -1,0 +1,109 @@
+"""Starting a new lineage from the chosen source, and putting that on record."""
+
+import json
+import shutil
+from dataclasses import replace
+
+from .. import lock, paths, state
+from ..codec import decode, encode
+from ..spec import Json, Spec
+from ..system import StepError, apart, run, say, sync_folder, write_file
+from . import archive, backups, catalog, disk, membership, offers, scratch
+from .answers import Proposal, Source
+from .client import Etcd, peer_url
+
+# Clients must never see a revision twice, also when one backup is restored again and again.
+_BUMP_PER_EPOCH = 1_000_000_000
+
+
+def seed(spec: Spec, proposal: Proposal) -> None:
+    """Can be repeated until its last write."""
+    source, lineage = proposal.source, proposal.lineage
+    assert source and lineage
+    if disk.has_run(lineage) or not _is_at_hand(proposal, source):
+        disk.update(spec, proposal=None)
+        raise StepError(f"the {source} is no longer what this member holds, so the rebuild starts again")
+    say(f"starting epoch {lineage.epoch} from the {source}")
+    restored = paths.ETCD_DISK / "restoring"
+    shutil.rmtree(restored, ignore_errors=True)
+    bump = _BUMP_PER_EPOCH * max(1, lineage.epoch - source.lineage.epoch)
+    run(
+        scratch.program("etcdutl"),
+        *("snapshot", "restore", offers.OFFERED, f"--data-dir={restored}", f"--name={spec.name}"),
+        f"--initial-cluster={spec.name}={peer_url(spec.address)}",
+        f"--initial-advertise-peer-urls={peer_url(spec.address)}",
+        f"--initial-cluster-token={spec.owner}-{lineage.epoch}-{proposal.id}",
+        *([] if source.kind == "empty" else [f"--bump-revision={bump}", "--mark-compacted"]),
+        timeout=3600,
+    )
+    write_file(restored / paths.ETCD_STAMP.name, encode(disk.new_stamp(lineage, is_complete=True)))
+    run("sync", "--file-system", restored, timeout=3600)
+    if source.kind != "empty":
+        apart("etcd-keep-start", encode(source))  # a store that fails does not hold up the cluster
+    # A seed that never came to announce itself may be the source of this one.
+    untold = disk.update(spec).announcement.splitlines()
+    disk.set_aside(f"before-epoch-{lineage.epoch}")
+    restored.rename(paths.ETCD_DATA)
+    sync_folder(paths.ETCD_DISK)
+    disk.update(
+        spec,
+        state="holding",
+        member_id="",
+        voters={spec.name: spec.address},
+        voters_index=0,
+        proposal=None,
+        offer=None,
+        announcement="\n".join([*untold, describe(proposal, source)]),
+        admit=proposal.admit,
+    )
+    offers.OFFERED.unlink()
+
+
+def _is_at_hand(proposal: Proposal, source: Source) -> bool:
+    """Verified just before use. If the snapshot is gone or damaged, its origin may still be here."""
+    if offers.is_at_hand(source):
+        return True
+    again = offers.offer_apart(proposal)
+    is_same = again.source is not None and again.source.position == source.position
+    is_same = is_same and again.source is not None and again.source.proof == source.proof
+    return is_same and proposal.lineage is not None and again.newest < proposal.lineage
+
+
+def keep_start(given: Json) -> None:
+    spec, source = state.staged("etcd"), decode(Source, given)
+    if not any(one.is_signed and one.source.position == source.position for one in catalog.own(spec)):
+        backups.keep_start(spec, replace(source, sha256=archive.checksum(offers.OFFERED)), offers.OFFERED)
+
+
+def describe(proposal: Proposal, source: Source) -> str:
+    assert proposal.lineage
+    if source.kind == "empty":
+        return membership.event("founded", "", "nothing")
+    used = f"epoch {proposal.lineage.epoch} from {source.kind} {source.name} at revision {source.revision}"
+    if proposal.skipped:
+        used += f"; unusable: {', '.join(proposal.skipped)}"
+    lost = f"writes after revision {source.committed}"
+    if source.kind == "survivor":
+        lost += f" that {source.name} never got"
+    if proposal.order and proposal.order.without:
+        lost += f", and any that {', '.join(proposal.order.without)} took alone"
+    return membership.event("recovered" if proposal.reason == "recover" else "restored", used, lost)
+
+
+def announce(spec: Spec, record: disk.Record) -> None:
+    """The first writes of a new lineage. The lock's holders belonged to the old one."""
+    assert spec.etcd
+    etcd, admit = Etcd.at(spec.address), record.admit or spec.etcd.members
+    etcd.delete_all(lock.PREFIX)
+    etcd.delete_all(lock.BACKUP_TURN)
+    for event in record.announcement.splitlines():
+        if json.loads(event)["what"] != "founded":
+            membership.remember(etcd, event)
+    if spec.name not in admit:  # it is retired, and leaves once the others vote
+        admit = admit | {f"{spec.name}{membership.LEAVING}": spec.address}
+    for name in etcd.items(membership.ADMITTED).keys() - admit.keys():
+        etcd.delete(membership.ADMITTED + name)
+    for name, address in admit.items():
+        etcd.put(membership.ADMITTED + name, address)
+    disk.update(spec, announcement="")
+    run("systemctl", "start", "--no-block", "sternpost-backup.service")
