@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without cached bytecode every Pulumi run and local command spends seconds on imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install up down preview lint test drills bench
+.PHONY: install up down preview lint test faults drills bench
 
 install: .venv/installed
 
@@ -30,6 +30,9 @@ lint: install
 
 test: lint
 	$(BIN)/pytest -m 'lab or not drill' --durations=15
+
+faults: install
+	$(BIN)/python -m lab.faults $(if $(SCHEDULES),--schedules=$(SCHEDULES)) $(if $(SEED),--seed=$(SEED))
 
 drills: install
 	$(BIN)/pytest tests/live -m drill -v

@@ -1,0 +1,59 @@
+"""Which writes each disk and backup holds, read from their bytes. It shares no code with the agent."""
+
+import contextlib
+import gzip
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+SOUND, ROTTEN = re.compile(rb"SOUND-(\d{6})-VALUE"), re.compile(rb"ROT..-(\d{6})-VALUE")
+
+
+@dataclass(frozen=True)
+class Holder:
+    kind: str  # "data", "set aside" or "backup"
+    name: str  # a host's, or a backup's
+    writes: frozenset[int]
+    is_sound: bool
+    member: int = 0
+    cluster: int = 0
+
+
+def written_part(path: Path) -> bytes:
+    """etcd's files are allocated far ahead."""
+    with path.open("rb") as file:
+        end = 0
+        with contextlib.suppress(OSError):
+            while True:
+                end = os.lseek(file.fileno(), os.lseek(file.fileno(), end, os.SEEK_DATA), os.SEEK_HOLE)
+        return os.pread(file.fileno(), end, 0)
+
+
+def _ids(log: bytes) -> list[int]:
+    """The log's second record holds the member's id and the cluster's, as protobuf's varints."""
+    found = re.search(rb"\x1a.\x08([\x80-\xff]{5,9}[\0-\x7f])\x10([\x80-\xff]{5,9}[\0-\x7f])", log[:96], re.S)
+    numbers = found.groups() if found else (b"", b"")
+    return [sum((byte & 0x7F) << 7 * at for at, byte in enumerate(number)) for number in numbers]
+
+
+def _holder(kind: str, name: str, content: bytes, member: int = 0, cluster: int = 0) -> Holder:
+    writes = frozenset(map(int, SOUND.findall(content)))
+    return Holder(kind, name, writes, not ROTTEN.search(content), member, cluster)
+
+
+def on_disk(host: str, disk: Path) -> Iterator[Holder]:
+    # The data first: it may be set aside while we look, but never the other way.
+    for kind, pattern in (("data", "data"), ("set aside", "set-aside/*")):
+        for folder in disk.glob(pattern):
+            with contextlib.suppress(FileNotFoundError):
+                log = b"".join(map(written_part, sorted(folder.glob("member/wal/*.wal"))))
+                yield _holder(kind, host, log + written_part(folder / "member/snap/db"), *_ids(log))
+
+
+def in_store(folder: Path) -> Iterator[Holder]:
+    for path in folder.glob("*.db.gz"):
+        with contextlib.suppress(OSError, EOFError, zlib.error):
+            yield _holder("backup", path.name, gzip.decompress(path.read_bytes()))

@@ -1,0 +1,119 @@
+"""Judges what happened in one schedule. Pure, and it shares no code with the agent."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from .census import Holder
+from .clients import Write, value_of
+
+FENCING_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Census:
+    """Taken after each fault that destroys something."""
+
+    at: float
+    holders: list[Holder]
+
+
+@dataclass
+class Restore:
+    census: Census  # when it was ordered
+    source: str  # empty for the freshest
+    without: list[str]
+
+
+@dataclass
+class Blindness:
+    """A time in which a host's agent could not be expected to hear the others."""
+
+    host: str
+    began: float
+    ended: float = float("inf")
+
+
+@dataclass
+class History:
+    writes: list[Write]
+    voters: set[int]
+    censuses: list[Census] = field(default_factory=list)
+    restores: list[Restore] = field(default_factory=list)
+    blindness: list[Blindness] = field(default_factory=list)
+
+    def _first_writes(self) -> dict[int, float]:
+        return {one.cluster: one.began for one in sorted(self.writes, key=lambda one: -one.began)}
+
+    def _outlives(self, restore: Restore) -> set[int]:
+        """The clusters that came of this restore, or later. It gives up all others."""
+        first = self._first_writes()
+        taking_part = [one for one in self.writes if one.host not in restore.without]
+        return {one.cluster for one in taking_part if first[one.cluster] > restore.census.at}
+
+    def sound_holders(self, census: Census) -> list[Holder]:
+        """Not rotten, not a learner's, and not given up by an operator."""
+        clusters = {one.number: one.cluster for one in self.writes}
+        found = [one for one in census.holders if one.is_sound]
+        found = [one for one in found if one.kind == "backup" or one.member in self.voters]
+        for restore in self.restores:
+            if restore.census.at < census.at:
+                later = self._outlives(restore)
+                found = [
+                    one
+                    for one in found
+                    if (one.kind == "backup" and one.name == restore.source)
+                    or (one.cluster or clusters.get(max(one.writes & clusters.keys(), default=0))) in later
+                ]
+        return found
+
+    def owed(self) -> list[Write]:
+        """The writes that a sound disk or backup has held ever since, and that no operator gave up."""
+        owed = list(self.writes)
+        for census in self.censuses:
+            held = {number for one in self.sound_holders(census) for number in one.writes}
+            owed = [one for one in owed if one.began > census.at or one.number in held]
+        for restore in self.restores:
+            chosen = [
+                one
+                for one in self.sound_holders(restore.census)
+                if one.kind != "set aside"
+                and (one.name == restore.source or (not restore.source and one.kind == "data"))
+                and one.name not in restore.without
+            ]
+            kept, later = {number for one in chosen for number in one.writes}, self._outlives(restore)
+            owed = [one for one in owed if one.cluster in later or one.number in kept]
+        return owed
+
+    def was_uncontradicted(self, number: int) -> bool:
+        """Whether rotten data was at some time all that its cluster's members had of this write."""
+        for census in self.censuses:
+            sound = [one for one in self.sound_holders(census) if one.kind == "data" and number in one.writes]
+            rotten = {one.cluster for one in census.holders if not one.is_sound and one.kind != "backup"}
+            if rotten - {one.cluster for one in sound}:
+                return True
+        return False
+
+    def forks(self) -> Iterator[str]:
+        first = self._first_writes()
+        for one, other in itertools.pairwise(sorted(self.writes, key=lambda one: one.began)):
+            if one.cluster == other.cluster or one.host == other.host or other.began - one.began > 2:
+                continue
+            blind = [
+                it for it in self.blindness if it.host in (one.host, other.host) and it.began < other.began
+            ]
+            since = max(first[one.cluster], first[other.cluster], *(it.ended for it in blind))
+            if one.began - since > FENCING_SECONDS:
+                yield f"{one.host} and {other.host} took writes in two clusters, {one.began - since:.0f} s in sight"
+                return
+
+    def losses(self, contents: Mapping[bytes, bytes], admitted: list[str]) -> Iterator[str]:
+        """`admitted` is what the cluster's record of its recoveries says may be lost."""
+        found = {one: contents.get(b"/w/%d" % one.number) for one in self.writes}
+        wrong = [one for one in self.owed() if found[one] != value_of(one.number)]
+        if lost := [one.number for one in wrong if not (found[one] and self.was_uncontradicted(one.number))]:
+            yield f"{len(lost)} acknowledged writes are missing or changed that were still held, such as {lost[:5]}"
+        after = [int(revision) for text in admitted for revision in re.findall(r"after revision (\d+)", text)]
+        if untold := [one for one in found if not found[one] and not any(one.revision > at for at in after)]:
+            yield f"the write at revision {untold[0].revision} is lost, but `may be lost` said: {admitted}"

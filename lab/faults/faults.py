@@ -1,0 +1,259 @@
+"""The faults. Each strikes some hosts, and gives the function that ends it."""
+
+import os
+import shutil
+import signal
+from collections.abc import Callable
+from pathlib import Path
+
+from sternpost.agent import paths
+
+from . import census
+from .host import Host
+from .world import World
+
+Undo = Callable[[], None]
+Fault = Callable[[World, list[Host]], Undo]
+
+
+def _while_off(
+    world: World, hosts: list[Host], change: Callable[[Host], object], loses_power: bool = False
+) -> Undo:
+    sees_again = world.blind(*(host.name for host in hosts))
+    for host in hosts:
+        host.signal(signal.SIGSTOP)  # all at one moment
+    for host in hosts:
+        host.switch_off(loses_power)
+        change(host)
+    world.count_losses()
+
+    def undo() -> None:
+        for host in hosts:
+            host.boot()
+        sees_again()
+
+    return undo
+
+
+def _signalled(first: signal.Signals, process: str) -> Fault:
+    def fault(world: World, hosts: list[Host]) -> Undo:
+        sees_again = world.blind(*(host.name for host in hosts))
+        for host in hosts:
+            host.signal(first, process)
+
+        def undo() -> None:
+            for host in hosts:
+                host.signal(signal.SIGCONT)
+            sees_again()
+
+        return undo
+
+    return fault
+
+
+def kill(world: World, hosts: list[Host]) -> Undo:
+    return _while_off(world, hosts, lambda _: None)
+
+
+def power_cut(world: World, hosts: list[Host]) -> Undo:
+    return _while_off(world, hosts, lambda _: None, loses_power=True)
+
+
+def wipe(world: World, hosts: list[Host]) -> Undo:
+    return _while_off(world, hosts, lambda host: host.data.wipe())
+
+
+def reinstall(world: World, hosts: list[Host]) -> Undo:
+    def both(host: Host) -> None:
+        host.data.wipe()
+        host.replace_root_disk()
+        host.has_mount, host.is_read_only = True, False
+
+    world.has_lost_root_disk = True
+    return _while_off(world, hosts, both)
+
+
+def new_machine(world: World, hosts: list[Host]) -> Undo:
+    """It keeps its data disk, as an instance's successor does."""
+
+    def root(host: Host) -> None:
+        host.replace_root_disk()
+        host.has_mount, host.is_read_only = True, False
+
+    world.has_lost_root_disk = True
+    return _while_off(world, hosts, root)
+
+
+def _mounted_as(has_mount: bool, is_read_only: bool) -> Fault:
+    def fault(world: World, hosts: list[Host]) -> Undo:
+        def change(host: Host) -> None:
+            host.has_mount, host.is_read_only = has_mount, is_read_only
+
+        # Only a host that has used its mount can know that it is missing.
+        used = [host for host in hosts if (host.path(paths.STATE) / "etcd/data-mount").exists()]
+        _while_off(world, used, change, loses_power=True)()
+
+        def undo() -> None:
+            for host in used:
+                host.has_mount, host.is_read_only = True, False
+                host.bind()
+
+        return undo
+
+    return fault
+
+
+def full_disk(world: World, hosts: list[Host]) -> Undo:
+    disks = [world.chance.choice([host.root, host.data]) for host in hosts]
+    for disk in disks:
+        disk.fill()
+
+    def undo() -> None:
+        for disk in disks:
+            disk.make_room()
+
+    return undo
+
+
+def copy_disks(world: World, hosts: list[Host]) -> Undo:
+    """No fault yet: it makes the copies that `old_copy` puts back."""
+    for host in hosts:
+        host.data.copy()
+    return lambda: None
+
+
+def old_copy(world: World, hosts: list[Host]) -> Undo:
+    """Only the root disk can tell an old copy, so a host that has just lost that is spared."""
+    copied = [host for host in hosts if host.data.image.with_suffix(".old").exists()]
+    knowing = [host for host in copied if host.path(paths.ETCD_ALLOWED).exists()]
+    return _while_off(world, knowing, lambda host: host.data.go_back_to_copy())
+
+
+def _rot_value(world: World, host: Host, path: Path) -> None:
+    content = census.written_part(path) if path.exists() else b""
+    if numbers := sorted(set(census.SOUND.findall(content))):
+        value = b"SOUND-%s-VALUE" % world.chance.choice(numbers[: len(numbers) // 2 + 1])
+        with path.open("r+b") as file:
+            for match in census.SOUND.finditer(content):
+                if match[0] == value:
+                    os.pwrite(file.fileno(), b"ROT" + host.name.encode() * 2, match.start())
+
+
+def _rot(pattern: str) -> Fault:
+    def fault(world: World, hosts: list[Host]) -> Undo:
+        for host in hosts:
+            for path in host.data.folder.glob(pattern):
+                _rot_value(world, host, path)
+        world.count_losses()
+        return lambda: None
+
+    return fault
+
+
+def rot_offer(world: World, hosts: list[Host]) -> Undo:
+    for host in hosts:
+        _rot_value(world, host, host.path(paths.STATE) / "etcd/offered.db")
+    return lambda: None
+
+
+def rot_backup(world: World, hosts: list[Host]) -> Undo:
+    for path in sorted(world.store_of(hosts[0].name).glob("*.gz"), key=os.path.getmtime)[-1:]:
+        with path.open("r+b") as file:
+            os.pwrite(file.fileno(), b"rot", path.stat().st_size - 100)
+    world.count_losses()
+    return lambda: None
+
+
+def _cut(inward: bool, outward: bool) -> Fault:
+    def fault(world: World, hosts: list[Host]) -> Undo:
+        side = [host.name for host in hosts]
+        pairs = [(one, other) for one in side for other in world.hosts if other not in side]
+        cuts = (pairs if outward else []) + ([(other, one) for one, other in pairs] if inward else [])
+        sees_again = world.blind(*side)
+        world.cuts += cuts
+        world.apply_cuts()
+
+        def undo() -> None:
+            for cut in cuts:
+                world.cuts.remove(cut)
+            world.apply_cuts()
+            sees_again()
+
+        return undo
+
+    return fault
+
+
+def clock_jump(world: World, hosts: list[Host]) -> Undo:
+    for host in hosts:
+        host.set_clock(world.chance.choice([-30, -1, 0.05, 30, 400]) * 86400)
+
+    def undo() -> None:
+        for host in hosts:
+            host.set_clock(0)
+
+    return undo
+
+
+def slow_store(world: World, _: list[Host]) -> Undo:
+    (world.folder / "slow").touch()
+    return lambda: (world.folder / "slow").unlink(missing_ok=True)
+
+
+def stale_store(world: World, _: list[Host]) -> Undo:
+    """It does not list its newest backups for a while."""
+    world.hidden.mkdir(exist_ok=True)
+    for path in sorted(world.store.glob("*.gz"), key=os.path.getmtime)[-world.chance.randint(1, 2) :]:
+        path.rename(world.hidden / path.name)
+    world.count_losses()
+
+    def undo() -> None:
+        dead = world.store.with_suffix(".dead")
+        for path in world.hidden.iterdir():
+            path.rename((dead if dead.exists() else world.store) / path.name)
+
+    return undo
+
+
+def dead_store(world: World, _: list[Host]) -> Undo:
+    """Its mount is missing."""
+    dead = world.store.with_suffix(".dead")
+    if dead.exists() or not world.store.exists():
+        return lambda: None
+    world.store.rename(dead)
+
+    def undo() -> None:
+        if world.store.exists():  # a reinstalled host took the mount point for a store
+            shutil.rmtree(world.store, ignore_errors=True)
+        dead.rename(world.store)
+        world.count_losses()
+
+    return undo
+
+
+FAULTS: dict[str, Fault] = {
+    "kill": kill,
+    "kill agent": _signalled(signal.SIGKILL, "agent"),
+    "kill etcd": _signalled(signal.SIGKILL, "etcd"),
+    "pause": _signalled(signal.SIGSTOP, ""),
+    "power cut": power_cut,
+    "wipe": wipe,
+    "reinstall": reinstall,
+    "new machine": new_machine,
+    "missing mount": _mounted_as(has_mount=False, is_read_only=False),
+    "read-only disk": _mounted_as(has_mount=True, is_read_only=True),
+    "full disk": full_disk,
+    "copy disks": copy_disks,
+    "old copy": old_copy,
+    "rot database": _rot("data/member/snap/db"),
+    "rot log": _rot("data/member/wal/*.wal"),
+    "rot offer": rot_offer,
+    "rot backup": rot_backup,
+    "partition": _cut(inward=True, outward=True),
+    "cut inward": _cut(inward=True, outward=False),
+    "cut outward": _cut(inward=False, outward=True),
+    "clock jump": clock_jump,
+    "slow store": slow_store,
+    "stale store": stale_store,
+    "dead store": dead_store,
+}

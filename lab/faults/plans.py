@@ -1,0 +1,114 @@
+"""From a seed to what its schedule does. Most open with something to recover from, and then strike into it."""
+
+import random
+from dataclasses import dataclass
+
+from .world import Setup
+
+UNTIL_THE_END, FOR_GOOD = 999.0, -1.0
+# What the agents say or write in the middle of a rebuild, a join and a change of members.
+_OF_REBUILD = (
+    *("no quorum has data$|ordered to", "proposes to", "wrote offered-from", "starts epoch"),
+    *("starting epoch . from", "wrote sternpost-stamp", "set the old data aside", "wrote record.json"),
+)
+_OF_JOIN = ("added as a learner", "wrote start.env", "promoted", "saved the backup")
+_OF_CHANGE = ("admitting|removing", "removing|moving the leadership|added as", *_OF_JOIN)
+_ANYWHERE = (
+    *("kill", "kill agent", "kill etcd", "pause", "power cut", "power cut", "wipe", "wipe", "reinstall"),
+    *("new machine", "missing mount", "read-only disk", "full disk", "old copy", "rot database", "rot log"),
+    *("rot offer", "rot backup", "partition", "cut inward", "cut outward", "clock jump", "slow store"),
+    *("restore", "follow advice"),
+)
+_OF_SHARED_STORE = ("stale store", "dead store")
+
+
+@dataclass(frozen=True)
+class Event:
+    what: str  # a fault, or something that an operator does
+    whom: str = "one"  # also "majority", "all", "others" of the last victims, "same", "speaker" or "seed"
+    lasts: float = 0.3
+    after: float = 0  # seconds; with a moment, how long that is waited for
+    moment: str = ""  # strikes as soon as an agent says or writes this, and holds that agent meanwhile
+
+
+@dataclass(frozen=True)
+class Plan:
+    opening: str
+    setup: Setup
+    events: list[Event]
+
+
+def _openings(chance: random.Random) -> dict[str, list[Event]]:
+    lose = chance.choice(["wipe", "wipe", "reinstall"])
+    rebuild = chance.choice([Event(lose, "majority"), Event("restore")])
+    return {
+        "quiet": [],
+        "lose one": [Event(lose)],
+        "lose a majority": [Event(lose, "majority")],
+        "lose all": [Event(lose, "all")],
+        "restore": [Event("restore")],
+        "change members": [Event("change members")],
+        "old disks": [
+            Event("copy disks", "all"),
+            Event("old copy", chance.choice(["one", "majority", "all"]), after=5),
+        ],
+        "missing mounts": [Event("missing mount", chance.choice(["majority", "all"]), lasts=8)],
+        "one never returns": [
+            Event(chance.choice(["kill", "missing mount", "read-only disk", "dead store"]), lasts=FOR_GOOD),
+            Event("wipe", "others"),
+        ],
+        "retired survivor": [Event("replace a member"), Event("reinstall", "all", after=1)],
+        # Narrow windows, which chance alone would seldom hit.
+        "empty learner": [
+            Event("restore"),
+            Event("cut outward", "seed", lasts=6, after=20, moment="added as a learner"),
+            Event("reinstall", "seed", after=2),
+        ],
+        "seed cut off": [
+            Event("wipe", "majority"),
+            Event("partition", "speaker", lasts=12, after=20, moment="starting epoch . from"),
+            Event("follow advice", after=1),
+        ],
+        "rot and restart": [
+            Event("rot database"),
+            Event("kill etcd", "others"),
+            Event("wipe", "others", after=9),
+        ],
+        "seed loses power": [
+            rebuild,
+            Event("power cut", "speaker", after=20, moment="wrote offered-from|proposes"),
+        ],
+        "offer rots": [rebuild, Event("rot offer", "all", after=20, moment="starts epoch")],
+    }
+
+
+_ROTA = (
+    *("quiet", "lose one", "lose a majority", "lose all", "restore", "change members", "old disks"),
+    *("missing mounts", "one never returns", "retired survivor", "empty learner", "seed cut off"),
+    *("rot and restart", "seed loses power", "offer rots"),
+    *("quiet", "lose a majority", "lose a majority", "restore", "change members"),
+)
+_NEEDS_SEVERAL = ("one never returns", "retired survivor", "empty learner", "seed cut off", "rot and restart")
+
+
+def plan(seed: int) -> Plan:
+    chance, opening = random.Random(f"plan {seed}"), _ROTA[seed % len(_ROTA)]
+    events = _openings(chance)[opening]
+    size = chance.choice([3, 3, 3, 3, 5] if opening in _NEEDS_SEVERAL else [1, 1, 3, 3, 3, 3, 5])
+    is_shared = opening != "empty learner" and chance.random() < 0.5
+    moments = {"quiet": (), "lose one": _OF_JOIN, "change members": _OF_CHANGE}.get(
+        opening, _OF_REBUILD + _OF_JOIN
+    )
+    for _ in range(chance.randint(2, 4) if len(events) < 2 else chance.randint(0, 2)):
+        what = chance.choice(_ANYWHERE + (_OF_SHARED_STORE if is_shared else ()))
+        moment = chance.choice(moments) if moments and chance.random() < 0.65 else ""
+        whom = chance.choice(
+            ["one", "one", "majority", *(["speaker", "speaker", "seed"] if moment else ["all"])]
+        )
+        lasts = chance.choice([0.3, 0.3, 2, 5, UNTIL_THE_END])
+        events.append(Event(what, whom, lasts, 5 if moment else chance.uniform(0, 2), moment))
+    kinds = [event.what for event in events]
+    if "old copy" in kinds and "copy disks" not in kinds:
+        events[:0] = [Event("copy disks", "all"), Event("nothing", after=4)]
+    hash_seconds = 4 if "rot database" in kinds else 240
+    return Plan(opening, Setup(size, is_shared, chance.random() < 0.3, hash_seconds), events)

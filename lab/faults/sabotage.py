@@ -1,0 +1,61 @@
+"""Takes one safeguard out of the running agent, to show that the schedules notice."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+
+def _replace(owner: object, name: str, value: object) -> None:
+    getattr(owner, name)  # a renamed safeguard must not pass for a removed one
+    setattr(owner, name, value)
+
+
+def joining_is_a_source() -> None:
+    from sternpost.agent.etcd import disk
+
+    new_stamp = disk.new_stamp
+    _replace(disk, "new_stamp", lambda lineage, is_complete: new_stamp(lineage, True))
+
+
+def epoch_alone_is_the_lineage() -> None:
+    """And a restore counts on from the last epoch that served, as if the one being seeded did not exist."""
+    from sternpost.agent.etcd import decide
+    from sternpost.agent.etcd.answers import Lineage, Proposal
+
+    commit = decide._commit
+
+    def by_epoch(*arguments: Any) -> Proposal:
+        proposal = commit(*arguments)
+        assert proposal.lineage and proposal.source
+        return replace(
+            proposal, lineage=Lineage(epoch=max(proposal.base.epoch, proposal.source.lineage.epoch + 1))
+        )
+
+    _replace(decide, "_commit", by_epoch)
+
+
+def any_difference_condemns() -> None:
+    """As etcd's own check at its start does: whoever finds a difference takes the blame."""
+    from sternpost.agent.etcd.hashes import Comparison
+
+    _replace(Comparison, "condemns", lambda self, name: self.agreement == "differ")
+
+
+def offer_is_not_synced_or_checked() -> None:
+    from sternpost.agent.etcd import offers
+
+    def keep(search: Any, source: object, folder: Path | None = None) -> None:
+        offers._CANDIDATE.replace(offers.OFFERED)
+        search.offer = replace(search.offer, source=source, proofs={})
+
+    _replace(offers._Search, "keep", keep)
+    _replace(offers, "is_at_hand", lambda source: True)
+
+
+FIXES: dict[str, Callable[[], None]] = {
+    "joining": joining_is_a_source,
+    "lineage": epoch_alone_is_the_lineage,
+    "majority": any_difference_condemns,
+    "offer": offer_is_not_synced_or_checked,
+}
