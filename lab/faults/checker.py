@@ -105,7 +105,7 @@ class History:
             ]
             since = max(first[one.cluster], first[other.cluster], *(it.ended for it in blind))
             if one.began - since > FENCING_SECONDS:
-                yield f"{one.host} and {other.host} took writes in two clusters, {one.began - since:.0f} s in sight"
+                yield f"{one.host} and {other.host} served two clusters, {one.began - since:.0f} s in sight"
                 return
 
     def losses(self, contents: Mapping[bytes, bytes], admitted: list[str]) -> Iterator[str]:
@@ -113,7 +113,7 @@ class History:
         found = {one: contents.get(b"/w/%d" % one.number) for one in self.writes}
         wrong = [one for one in self.owed() if found[one] != value_of(one.number)]
         if lost := [one.number for one in wrong if not (found[one] and self.was_uncontradicted(one.number))]:
-            yield f"{len(lost)} acknowledged writes are missing or changed that were still held, such as {lost[:5]}"
+            yield f"{len(lost)} writes that were still held are missing or changed, such as {lost[:5]}"
         after = [int(revision) for text in admitted for revision in re.findall(r"after revision (\d+)", text)]
         if untold := [one for one in found if not found[one] and not any(one.revision > at for at in after)]:
             yield f"the write at revision {untold[0].revision} is lost, but `may be lost` said: {admitted}"

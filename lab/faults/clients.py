@@ -39,7 +39,7 @@ class Connection:
     def ask(self, path: str, body: object = None) -> Any:
         """None unless it answers with success."""
         try:
-            self._http.request("GET" if body is None else "POST", path, body and json.dumps(body))
+            self._http.request("POST" if body else "GET", path, json.dumps(body) if body else None)
             response = self._http.getresponse()
             text = response.read()
             return json.loads(text) if response.status == 200 else None

@@ -18,8 +18,12 @@ class Operator:
         self._claims = 0
 
     @property
+    def is_restoring(self) -> bool:
+        return self._restoring.is_alive()
+
+    @property
     def is_busy(self) -> bool:
-        return self._restoring.is_alive() or self._changing.is_alive()
+        return self.is_restoring or self._changing.is_alive()
 
     def _start(self, work: Callable[[], object]) -> threading.Thread:
         thread = threading.Thread(target=work, daemon=True)
@@ -84,8 +88,8 @@ class Operator:
         self.has_change_to_finish = True
         self.finish_change()
 
-    def finish_change(self) -> None:
-        """As the next `pulumi up` does."""
+    def finish_change(self) -> bool:
+        """As the next `pulumi up` does. Says whether none is left."""
 
         def work() -> None:
             for host in self._able():
@@ -96,3 +100,4 @@ class Operator:
 
         if self.has_change_to_finish and not self._changing.is_alive():
             self._changing = self._start(work)
+        return not self.has_change_to_finish

@@ -1,4 +1,4 @@
-"""From a seed to what its schedule does. Most open with something to recover from, and then strike into it."""
+"""From a seed to what its schedule does. Most cause a recovery, and then strike into it."""
 
 import random
 from dataclasses import dataclass

@@ -71,7 +71,7 @@ class Schedule:
             if event.lasts == FOR_GOOD:
                 self.lasting_fault, self.gone = event.what, [] if event.what == "dead store" else names
             else:
-                world.undo_after(event.lasts, lambda: (undo(), world.note(f"{event.what} ends"))[0])
+                world.undo_after(event.lasts, event.what, undo)
         elif event.what != "nothing":
             self._operate(event.what)
             self.result.faults += 1
@@ -104,7 +104,7 @@ class Schedule:
         else:
             operator.change_members(replaces=what == "replace a member")
             if what == "replace a member":
-                world.wait(60, lambda: operator.finish_change() or not operator.has_change_to_finish, 0.5)
+                world.wait(60, operator.finish_change, 0.5)
 
     def is_whole(self) -> bool:
         """All who can be there vote in one cluster, hold the same, and ask for nobody."""
@@ -147,7 +147,7 @@ class Schedule:
                 return
             world.wait(1)
             advice = operator.advice()
-            if operator._restoring.is_alive() or not (advice or self._has_no_source()):
+            if operator.is_restoring or not (advice or self._has_no_source()):
                 asked_at = time.monotonic()
             elif time.monotonic() - asked_at > _PATIENCE_SECONDS:
                 asked_at = time.monotonic()

@@ -91,10 +91,8 @@ class World:
         return self.store if self.setup.is_store_shared else self.hosts[name].root.folder / "var/backups"
 
     def apply_cuts(self) -> None:
-        rules = [
-            f"meta skgid {self.hosts[one].group} ip daddr {self.hosts[other].address} tcp dport 2379-2382 drop;"
-            for one, other in self.cuts
-        ]
+        rule = "meta skgid {} ip daddr {} tcp dport 2379-2382 drop;"
+        rules = [rule.format(self.hosts[one].group, self.hosts[other].address) for one, other in self.cuts]
         chain = f"chain out {{ type filter hook output priority 0; {' '.join(rules)} }}"
         subprocess.run(
             ["nft", "-f", "-"], input=f"flush ruleset\ntable ip cuts {{ {chain}; }}\n", text=True, check=True
@@ -123,8 +121,12 @@ class World:
     def count_losses(self) -> None:
         self.history.censuses.append(self.take_census())
 
-    def undo_after(self, seconds: float, undo: Callable[[], None]) -> None:
-        self._undo.append((time.monotonic() + seconds, undo))
+    def undo_after(self, seconds: float, fault: str, undo: Callable[[], None]) -> None:
+        def end() -> None:
+            undo()
+            self.note(f"{fault} ends")
+
+        self._undo.append((time.monotonic() + seconds, end))
 
     def wait(
         self, seconds: float, is_over: Callable[[], object] = lambda: False, pause: float = 0.05

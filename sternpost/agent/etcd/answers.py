@@ -62,6 +62,8 @@ class Source:
         return f"{self.lineage.epoch}/{self.lineage.proposal}/{self.revision}"
 
     def __str__(self) -> str:
+        if self.kind == "empty":
+            return "empty database"
         return f"{self.kind} {self.name} (epoch {self.lineage.epoch}, revision {self.revision})"
 
 

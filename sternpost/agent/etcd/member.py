@@ -121,10 +121,12 @@ class Agent:
         return decision == Decision("run") and me.has_leader and not self.audit.is_busy
 
     def show(self, decision: Decision, me: Answer) -> None:
-        if decision.action in ("join", "offer", "seed"):  # these keep their last failure on show
+        if decision.action in ("join", "offer", "prove", "seed"):  # these keep their last failure on show
             return
         if me.state == "no-disk" and (mount := read_file(disk.MOUNT)):
             self.report(f"{decision.why}; mount {mount} or, if it is gone for good, delete {disk.MOUNT}")
+        elif decision == Decision("run") and not me.has_leader:
+            self.report("catching up as a learner" if me.state == "joining" else "etcd has no leader yet")
         elif decision == Decision("run"):
             self.report(*self.audit.complaint())
         else:
