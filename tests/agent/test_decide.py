@@ -4,22 +4,24 @@ from dataclasses import replace
 
 import pytest
 
-from sternpost.agent.etcd.answers import Answer, Offer, Order, Proposal, Source
-from sternpost.agent.etcd.decide import ORDER_SECONDS, Rules, decide, freshest
+from sternpost.agent.etcd.answers import PROTOCOL, Answer, Lineage, Offer, Order, Proof, Proposal, Source
+from sternpost.agent.etcd.decide import Rules, decide
 
 ALL = {name: name for name in "abc"}
-FOUND, RESTORE = Order("order", "found", 999), Order("order", "restore", 999)
-OPEN = Proposal("p", "recover", "a", ALL, 1, 50)
-SURVIVOR, BACKUP = Source("survivor", "c", 1, 20, [2, 30]), Source("backup", "x.db", 1, 10)
-COMMITTED = replace(OPEN, seed="c", source=SURVIVOR, epoch=2)
+FIRST, SECOND = Lineage(0, 1, "first"), Lineage(0, 2, "p")
+FOUND, RESTORE = Order("order", "found"), Order("order", "restore", ordered_at=100)
+OPEN = Proposal("p", "recover", "a", ALL, FIRST)
+ORDERED = replace(OPEN, reason="restore", order=RESTORE)
+SURVIVOR, BACKUP = Source("survivor", "c", FIRST, 2, 20), Source("backup", "x.db", FIRST, 2, 10)
+COMMITTED = replace(OPEN, seed="c", source=SURVIVOR, lineage=SECOND, admit=ALL)
 
 
 def blank(name, **changes):
-    return replace(Answer(name, "owner", "blank", ALL, leaderless_seconds=60), **changes)
+    return replace(Answer(name, "owner", "blank", ALL, leaderless_seconds=60, protocol=PROTOCOL), **changes)
 
 
-def wiped(name, **changes):
-    return blank(name, **{"known_epoch": 1} | changes)
+def wiped(name, known=FIRST, **changes):
+    return blank(name, known=known, known_epoch=known.epoch, **changes)
 
 
 def holding(name, **changes):
@@ -30,13 +32,22 @@ def serving(name, **changes):
     return holding(name, has_leader=True, leaderless_seconds=0, **changes)
 
 
-def offering(name, source, **changes):
-    return wiped(name, accepted=OPEN, offer=Offer(source, **changes))
+def offering(name, source, proposal=OPEN, **changes):
+    return wiped(name, proposal=proposal, offer=Offer(source, **changes))
+
+
+def proving(name, revision, hash):
+    proof = Proof(revision, 0, hash)
+    return offering(name, Source("survivor", name, FIRST, 2, revision, proof), proofs={str(revision): proof})
+
+
+def committed(name):
+    return wiped(name, SECOND, proposal=COMMITTED)
 
 
 def decision(answers, order=None, automatic=True):
     me, *others = answers
-    return decide(me, {one.name: one for one in others}, order, Rules(automatic, 20), 100)
+    return decide(me, {one.name: one for one in others}, order, Rules(automatic, 20), "new")
 
 
 @pytest.mark.parametrize(
@@ -46,12 +57,17 @@ def decision(answers, order=None, automatic=True):
         ([holding("a")], "run", "no answer from b, c"),
         ([holding("a"), holding("b"), wiped("c")], "run", "a quorum has its data"),
         ([wiped("a"), serving("b"), serving("c")], "join", ""),
+        ([holding("a", state="joining"), serving("b")], "run", ""),
+        ([holding("a", state="stale"), serving("b")], "join", ""),
+        ([wiped("a", SECOND), serving("b"), serving("c")], "wait", "grace period"),
         ([holding("a", state="damaged"), serving("b")], "join", ""),
-        ([blank("a", state="no-disk"), serving("b")], "wait", "not mounted"),
-        ([blank("a", state="foreign"), serving("b")], "wait", "another member or cluster"),
-        ([serving("a"), wiped("b", known_epoch=2)], "fence", "epoch 2"),
-        ([serving("a"), wiped("b", known_epoch=2, owner="another stack")], "run", ""),
+        ([wiped("a", state="no-disk"), serving("b")], "wait", "not mounted"),
+        ([wiped("a", state="foreign"), serving("b")], "wait", "another member or cluster"),
+        ([serving("a"), wiped("b", SECOND)], "fence", "epoch 2"),
+        ([serving("a"), wiped("b", SECOND, owner="another stack")], "run", ""),
         # Lost quorum.
+        ([wiped("a"), holding("b", state="joining"), holding("c")], "accept", "no quorum has data"),
+        ([wiped("a"), wiped("b"), holding("c", protocol=1)], "wait", "c is of another release"),
         ([wiped("a"), wiped("b"), holding("c")], "accept", "no quorum has data"),
         ([wiped("a"), wiped("b")], "wait", "no answer from c"),
         ([wiped("a"), wiped("b"), wiped("c", state="no-disk")], "wait", "c cannot show its own disk"),
@@ -66,21 +82,45 @@ def decision(answers, order=None, automatic=True):
             "accept",
             "no quorum has data",
         ),
-        # The three rounds.
-        ([holding("c"), wiped("a", accepted=OPEN)], "accept", "a proposes to recover"),
-        ([serving("c"), wiped("a", accepted=OPEN)], "run", ""),
-        ([wiped("b"), wiped("a", accepted=COMMITTED)], "wait", "no answer from c"),
-        ([wiped("a", accepted=OPEN)], "offer", ""),
+        # The four rounds.
+        ([holding("c"), wiped("a", proposal=OPEN)], "accept", "a proposes to recover"),
+        ([serving("c"), wiped("a", proposal=OPEN)], "run", ""),
+        ([serving("c"), wiped("a", proposal=ORDERED)], "accept", "a proposes to restore"),
+        ([holding("c", known=SECOND), wiped("a", proposal=OPEN)], "run", "no answer from b"),
+        ([wiped("b"), committed("a")], "fence", "epoch 2 exists"),
+        ([wiped("a", proposal=OPEN)], "offer", ""),
         ([offering("a", BACKUP), offering("b", BACKUP), holding("c")], "wait", "no offer yet from c"),
         ([offering("a", None), offering("b", None), offering("c", None)], "refuse", "no usable data"),
+        ([offering("b", BACKUP), offering("a", None), offering("c", None)], "wait", "a is choosing"),
         ([offering("a", BACKUP), serving("b")], "release", "a leader again"),
         ([offering("c", SURVIVOR), wiped("b")], "wait", "no answer from a"),
         ([offering("c", SURVIVOR), wiped("a"), wiped("b")], "release", "withdrawn"),
-        ([offering("c", SURVIVOR), wiped("a", accepted=COMMITTED)], "accept", "chosen as the seed"),
-        ([offering("c", BACKUP), wiped("a", accepted=COMMITTED)], "release", "is gone"),
-        ([holding("c", accepted=COMMITTED)], "seed", ""),
-        ([holding("a", accepted=COMMITTED), offering("b", None)], "wait", "no answer from c"),
-        ([holding("a", accepted=COMMITTED), offering("b", None), wiped("c")], "release", "could not start"),
+        ([offering("c", SURVIVOR), committed("a")], "accept", "c starts epoch 2"),
+        ([committed("c"), committed("a"), committed("b")], "seed", "starting epoch 2"),
+        ([committed("c"), committed("a")], "wait", "no answer from b"),
+        ([committed("c"), committed("a"), offering("b", None)], "wait", "b has not yet heard of epoch 2"),
+        ([committed("c"), committed("a"), holding("b")], "release", "b has left the rebuild"),
+        ([committed("a"), committed("b")], "wait", "no answer from c"),
+        ([committed("a"), committed("b"), committed("c")], "wait", "c is starting epoch 2"),
+        ([committed("a"), committed("b"), serving("c", known=SECOND)], "release", "epoch 2 exists"),
+        # Rival proposals.
+        (
+            [offering("a", None), offering("b", None, replace(OPEN, id="q", proposer="b"))],
+            "release",
+            "b leads",
+        ),
+        ([offering("c", None), offering("b", None, replace(OPEN, id="q", proposer="b"))], "wait", "from a"),
+        (
+            [offering("c", None), offering("b", None, replace(ORDERED, id="o", proposer="b"))],
+            "accept",
+            "b pro",
+        ),
+        # Hashes.
+        ([proving("c", 20, 1), offering("a", None), proving("b", 15, 1)], "prove", ""),
+        ([offering("a", None), proving("b", 15, 1), proving("c", 20, 1)], "wait", "no hashes yet from c"),
+        ([proving("a", 20, 2), proving("b", 20, 1), proving("c", 20, 1)], "condemn", "a majority"),
+        ([proving("b", 20, 1), proving("a", 20, 2), proving("c", 20, 1)], "wait", "a is choosing"),
+        ([proving("a", 20, 2), proving("b", 20, 1), offering("c", None)], "refuse", "no majority"),
     ],
 )
 def test_with_no_order(answers, action, why):
@@ -98,6 +138,11 @@ def test_with_no_order(answers, action, why):
         (FOUND, [wiped("a"), wiped("b"), wiped("c")], "refuse", "a, b, c has held a cluster before"),
         (RESTORE, [serving("b"), serving("a"), serving("c")], "accept", "ordered to restore"),
         (RESTORE, [serving("a"), serving("b")], "run", "no answer from c"),
+        (RESTORE, [offering("a", BACKUP), offering("b", None), offering("c", None)], "accept", "ordered to"),
+        (RESTORE, [committed("a"), committed("b"), committed("c")], "accept", "ordered to restore"),
+        (RESTORE, [offering("a", BACKUP, ORDERED), serving("b"), serving("c")], "wait", "no offer yet"),
+        (None, [offering("a", BACKUP, ORDERED)], "release", "called off"),
+        (None, [wiped("a", SECOND, proposal=replace(COMMITTED, order=RESTORE))], "wait", "no answer"),
         (replace(RESTORE, without=["b", "c"]), [holding("a")], "accept", "ordered to restore"),
     ],
 )
@@ -107,52 +152,91 @@ def test_with_an_order(order, answers, action, why):
     assert why in decided.why
 
 
-LATE = replace(OPEN, reason="restore", order=RESTORE, made_at=99 - ORDER_SECONDS)
+@pytest.mark.parametrize(
+    ("winner", "loser"),
+    [
+        (SECOND, FIRST),
+        (Lineage(0, 2, "q"), SECOND),
+        (Lineage(100, 2, "a"), SECOND),
+        (Lineage(100, 2, "a"), Lineage(0, 9, "z")),
+        (Lineage(101, 2, "a"), Lineage(100, 9, "z")),
+    ],
+)
+def test_of_two_lineages_that_serve_exactly_one_stops(winner, loser):
+    winning, losing = serving("a", known=winner), serving("b", known=loser)
+    assert decision([winning, losing]).action == "run"
+    decided = decision([losing, winning])
+    assert (decided.action, decided.lineage) == ("fence", winner)
+
+
+def test_a_member_with_no_disk_is_fenced_too():
+    assert decision([wiped("a", state="no-disk"), serving("b", known=SECOND)]).action == "fence"
 
 
 @pytest.mark.parametrize(
-    ("name", "proposal", "action"),
+    ("answers", "arguments"),
     [
-        ("a", LATE, "refuse"),
-        ("a", replace(LATE, made_at=LATE.made_at + 1), "wait"),
-        ("b", LATE, "wait"),
-        ("a", replace(LATE, order=None), "wait"),
-        ("a", replace(LATE, seed="c"), "wait"),  # the seed may have started
+        ([holding("a")], "--freshest --without b --without c"),
+        ([wiped("a"), wiped("b"), wiped("c", state="no-disk")], "--freshest --without c"),
+        (
+            [committed("a"), committed("b"), replace(committed("c"), is_failing=True)],
+            "--freshest --without c",
+        ),
+        ([holding("a", leaderless_seconds=61), holding("b"), holding("c")], "--freshest"),
+        ([holding("a"), holding("b"), holding("c")], ""),
+        ([wiped("b"), wiped("a"), holding("c")], ""),
     ],
 )
-def test_only_its_proposer_calls_off_a_late_order_and_never_after_the_commit(name, proposal, action):
-    assert decision([wiped(name, accepted=proposal, offer=Offer(BACKUP))]).action == action
+def test_only_a_wait_that_may_not_end_by_itself_names_a_command(answers, arguments):
+    assert decision(answers).commands == ([f"sternpost restore {arguments}"] if arguments else [])
 
 
 def test_manual_recovery_neither_proposes_nor_accepts():
     assert "manual" in decision([wiped("a"), wiped("b"), holding("c")], automatic=False).why
-    assert decision([holding("c"), wiped("a", accepted=OPEN)], automatic=False).action == "run"
+    assert decision([holding("c"), wiped("a", proposal=OPEN)], automatic=False).action == "run"
 
 
 def test_the_commit_names_the_freshest_source_and_an_epoch_that_no_backup_has():
     answers = [
-        offering("a", BACKUP, newest_epoch=4, skipped=["cut.db"]),
+        offering("a", BACKUP, newest=Lineage(0, 4, "z"), skipped=["cut.db"]),
         offering("b", None),
         offering("c", SURVIVOR),
     ]
-    assert decision(answers).proposal == replace(COMMITTED, epoch=5, skipped=["cut.db"])
+    assert decision(answers).proposal == replace(COMMITTED, lineage=Lineage(0, 5, "p"), skipped=["cut.db"])
+
+
+def test_an_order_from_a_clock_that_is_behind_outranks_all_that_the_members_know():
+    known, rival = Lineage(500, 2, "z"), replace(ORDERED, order=Order("other", "restore", ordered_at=900))
+    answers = [serving(name, known=known) for name in "abc"]
+    assert decision(answers, RESTORE).proposal.order.ordered_at == 501
+    assert (
+        decision([*answers[:2], wiped("c", known, proposal=rival)], RESTORE).proposal.order.ordered_at == 901
+    )
+
+
+def test_a_restore_begins_above_the_store_and_remembers_its_source():
+    stored = Lineage(500, 4, "z")
+    answers = [offering(name, BACKUP, ORDERED, newest=stored) for name in "abc"]
+    lineage = decision(answers, RESTORE).proposal.lineage
+    assert (lineage, lineage.chosen) == (Lineage(501, 5, "p"), BACKUP.identity)
+
+
+def test_a_recovery_keeps_what_the_last_restore_gave_up():
+    restored = Lineage(100, 2, "r", chosen=BACKUP.identity)
+    answers = [offering(name, BACKUP, newest=restored) for name in "abc"]
+    lineage = decision(answers).proposal.lineage
+    assert (lineage, lineage.chosen) == (Lineage(100, 3, "p"), BACKUP.identity)
+
+
+def test_a_retired_seed_is_told_to_admit_its_successor_and_not_itself():
+    proposal, wanted = replace(OPEN, members=ALL | {"d": "d"}), {name: name for name in "bcd"}
+    staying = [
+        replace(offering(name, None, proposal), wanted=proposal.members, retired=["a"]) for name in "bcd"
+    ]
+    decided = decision([offering("a", BACKUP, proposal), *staying]).proposal
+    assert (decided.seed, decided.admit) == ("a", wanted)
 
 
 def test_one_refusal_stops_the_commit():
     decided = decision([offering("a", BACKUP), offering("b", None, refusal="no"), offering("c", SURVIVOR)])
     assert (decided.action, decided.why) == ("refuse", "no")
-
-
-@pytest.mark.parametrize(
-    ("better", "worse"),
-    [
-        (SURVIVOR, BACKUP),
-        (replace(BACKUP, revision=21), SURVIVOR),
-        (replace(BACKUP, epoch=2), SURVIVOR),
-        (SURVIVOR, replace(SURVIVOR, revision=90, last_entry=[1, 99])),  # a deposed leader's longer log
-        (replace(SURVIVOR, epoch=2, revision=1, last_entry=[1, 1]), SURVIVOR),
-    ],
-)
-def test_the_freshest_source(better, worse):
-    assert freshest({"a": better, "b": worse}) == "a"
-    assert freshest({"a": worse, "b": better}) == "b"

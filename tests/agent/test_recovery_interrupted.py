@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from .world import World, running
+from .world import World, lose, rounds, running
 
 
 def founding():
@@ -48,9 +48,7 @@ def recovering_before_retired_voters_have_left():
 
 
 def losing(world, names):
-    for name in names:
-        world.hosts[name].wipe(whole_machine=False)
-        world.hosts[name].power_on()
+    lose(world, names)
     world.mend()
     world.now += world.rules.grace_seconds
     return world
@@ -69,7 +67,29 @@ def replace_machine(host):
     host.power_on()
 
 
-@pytest.mark.parametrize("fault", [cut_off, kill_agent, replace_machine])
+def wipe(host):
+    if not host.world.alone_knows_departing_voters(host):
+        lose(host.world, host.name)
+
+
+def stepping(world):
+    for host in itertools.cycle(world.hosts.values()):
+        world.now += 0.05
+        next(host.agent)
+        yield
+
+
+def moments(world):
+    """The numbers of steps after which the last host's disks are in a new state."""
+    host, before = list(world.hosts.values())[-1], None
+    for steps, _ in zip(range(1, 1200), stepping(world), strict=False):
+        data = host.data and (host.data.stamp, host.data.index is None, host.data.has_voted)
+        if (now := (host.record, host.allowed, host.has_consent, bool(host.offered), data)) != before:
+            yield steps
+        before = now
+
+
+@pytest.mark.parametrize("fault", [cut_off, kill_agent, replace_machine, wipe])
 @pytest.mark.parametrize(
     "beginning",
     [
@@ -82,14 +102,11 @@ def replace_machine(host):
     ],
 )
 def test_no_rule_breaks_and_the_cluster_becomes_whole(beginning, fault):
-    for steps in range(32):
+    for steps in moments(beginning()):
         world = beginning()
-        hosts = list(world.hosts.values())
-        for host in itertools.islice(itertools.cycle(hosts), steps * len(hosts)):
-            next(host.agent)
-        fault(hosts[-1])
+        list(itertools.islice(stepping(world), steps))
+        fault(list(world.hosts.values())[-1])
         world.settle()
-        for _ in range(6):
-            world.round()
+        rounds(world, 6)
         world.converge()
         assert world.is_whole(), f"after {steps} steps"

@@ -6,15 +6,18 @@ For a long search: STERNPOST_MODEL_RUNS=5000 pytest tests/agent/test_recovery_mo
 import os
 import random
 import sys
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from sternpost.agent.etcd.decide import ORDER_SECONDS
+from sternpost.agent.etcd import decide, disk
+from sternpost.agent.etcd.answers import Lineage
+from sternpost.agent.etcd.hashes import Comparison
 
-from .world import World, running
+from .world import World, cut_off, lose, rounds, running, until
 
 one = st.integers(0, 5)
 some = st.sets(one, min_size=1)
@@ -37,6 +40,7 @@ class Faults(RuleBasedStateMachine):
     def proceed(self, work):
         world, chance = self.world, random.Random(work[0])
         world.settle()
+        world.rounds_forked = 0
         hosts = [host for host in world.hosts.values() if host.is_on]
         speeds = [chance.choice([1, 5, 5]) for _ in hosts]
         for host in chance.choices(hosts, speeds, k=work[1]) if hosts else []:
@@ -82,10 +86,17 @@ class Faults(RuleBasedStateMachine):
         self.world.mend()
         self.proceed(work)
 
-    @rule(is_truncated=st.booleans(), has_store=st.booleans(), work=work)
-    def back_up(self, is_truncated, has_store, work):
+    @rule(number=one, work=work)
+    def rot(self, number, work):
+        self.world.rot(self.hosts([number])[0])
+        self.proceed(work)
+
+    @rule(is_truncated=st.booleans(), store=st.sampled_from(["sound", "sound", "dead", "stale"]), work=work)
+    def back_up(self, is_truncated, store, work):
         self.world.back_up(is_truncated)
-        self.world.has_store = has_store
+        self.world.has_store = store != "dead"
+        for backup in self.world.backups[-1:]:
+            backup.is_listed = store != "stale"
         self.proceed(work)
 
     @rule(number=one, work=work)
@@ -96,17 +107,14 @@ class Faults(RuleBasedStateMachine):
             self.world.order(host.name, "found")
         self.proceed(work)
 
-    @rule(number=one, source=st.none() | one, gives_up=st.booleans(), work=work)
+    @rule(number=one, source=st.sampled_from(["backup", "freshest"]) | one, gives_up=st.booleans(), work=work)
     def order_restore(self, number, source, gives_up, work):
+        """The operator may be wrong about who is gone for good."""
         world, host = self.world, self.hosts([number])[0]
-        gone = []
-        for other in world.hosts.values():
-            if gives_up and not other.is_on and not world.alone_knows_departing_voters(other):
-                other.wipe(whole_machine=True)  # the operator is right: it is gone for good
-                gone.append(other)
+        gone = [name for name in world.hosts if gives_up and not world.connects(host, name)]
         if host.name in world.wanted and host.is_on:
-            name = "" if source is None else self.hosts([source])[0].name
-            world.order(host.name, "restore", name, [other.name for other in gone])
+            name = "" if isinstance(source, str) else self.hosts([source])[0].name
+            world.order(host.name, "restore", name, gone, freshest=source == "freshest")
         self.proceed(work)
 
     @rule(
@@ -130,8 +138,8 @@ class Faults(RuleBasedStateMachine):
         self.proceed(work)
 
     @rule(work=work)
-    def outwait_orders(self, work):
-        self.world.now += ORDER_SECONDS
+    def call_off_orders(self, work):
+        self.world.call_off_orders()
         self.proceed(work)
 
     def teardown(self):
@@ -157,19 +165,178 @@ def test_no_order_of_faults_breaks_a_rule():
 )
 def test_the_model_heals_by_the_gentlest_means(wiped, rebuilt):
     world = running("bcd")
-    for name in wiped:
-        world.hosts[name].wipe(whole_machine=True)
-        world.hosts[name].power_on()
+    lose(world, wiped, whole_machine=True)
     world.converge()
     assert world.is_whole()
     assert list(world.events.elements()) == [("found", "empty"), *rebuilt]
     assert world.serving().now.revision == (1 if wiped == "bcd" else 2)
 
 
-def rounds(world, count=12):
-    for _ in range(count):
-        world.round()
-        world.settle()
+def first_learner_at(stage):
+    """d has seeded a recovery, and b is the first to join it."""
+    world = running("bcd")
+    lose(world, "bc")
+    learner = world.hosts["b"]
+    is_there = {
+        "empty": lambda data: data.index is None,
+        "behind": lambda data: data.index == 0,
+        "caught up": lambda data: data.is_following,
+        "cleared": lambda data: data.stamp.is_complete,
+        "voting": lambda data: data.has_voted,
+    }[stage]
+    until(world, lambda: learner.data and is_there(learner.data))
+    return world
+
+
+@pytest.mark.parametrize("lost", ["d", "b"], ids=["seed", "learner"])
+@pytest.mark.parametrize("stage", ["empty", "behind", "caught up", "cleared", "voting"])
+def test_a_disk_that_is_lost_during_the_first_join_costs_no_write(stage, lost):
+    world = first_learner_at(stage)
+    lose(world, lost)
+    world.converge()
+    assert world.is_whole() and world.serving().now.writes == world.writes
+
+
+def test_the_model_notices_if_a_joining_member_counts_as_a_source(monkeypatch):
+    new_stamp = disk.new_stamp
+    monkeypatch.setattr(disk, "new_stamp", lambda lineage, is_complete: new_stamp(lineage, True))
+    world = first_learner_at("empty")
+    world.backups[-1].is_truncated = True  # the new lineage's first, which would outrank the learner
+    lose(world, "d")
+    with pytest.raises(AssertionError, match="lost writes"):
+        world.converge()
+
+
+def restoring_without_a_seed_that_is_cut_off():
+    """d is cut off as it seeds, and b and c have heard nothing of its epoch that a new machine remembers."""
+    world = running("bcd")
+    lose(world, "bc")
+    until(world, lambda: world.hosts["d"].decision.action == "seed")
+    world.has_store = False
+    cut_off(world, "d")
+    rounds(world, 4)
+    lose(world, "bc", whole_machine=True)
+    world.has_store = True
+    world.order("b", "restore", without="d")
+    rounds(world, 20)
+    world.write()
+    return world
+
+
+def test_of_two_lineages_with_one_epoch_the_ordered_one_serves_once_they_meet():
+    world = restoring_without_a_seed_that_is_cut_off()
+    restored, recovered = world.all_serving()
+    assert restored.lineage.epoch == recovered.lineage.epoch == 2
+    assert restored.now.writes != recovered.now.writes
+
+    world.mend()
+    world.round()
+    assert list(world.all_serving()) == [restored]
+    world.converge()
+    assert world.is_whole() and world.serving() is restored
+    assert world.hosts["d"].set_aside[0].cluster is recovered
+
+
+def test_the_model_notices_if_the_epoch_alone_is_the_lineage(monkeypatch):
+    commit = decide._commit
+
+    def by_epoch(*arguments):
+        proposal = commit(*arguments)
+        return replace(proposal, lineage=Lineage(epoch=proposal.lineage.epoch))
+
+    monkeypatch.setattr(decide, "_commit", by_epoch)
+    world = restoring_without_a_seed_that_is_cut_off()
+    with pytest.raises(AssertionError, match="two clusters serve in sight of each other"):
+        world.converge()
+
+
+def test_a_restore_from_a_member_that_missed_two_epochs_begins_above_the_store():
+    world = running("abc")
+    world.hosts["c"].is_on = False
+    for _ in range(2):
+        world.order("a", "restore", without="c")
+        rounds(world, 20)
+    stored = max(backup.source.lineage for backup in world.backups)
+    world.hosts["a"].is_on = world.hosts["b"].is_on = False
+    world.hosts["c"].power_on()
+    world.settle()
+    world.order("c", "restore", "c", without="ab")
+    rounds(world)
+    restored = world.serving()
+    assert (stored.epoch, restored.lineage.epoch) == (3, 4) and restored.lineage > stored
+    world.converge()
+    assert world.serving() is restored
+
+
+def test_a_rotten_member_is_replaced_also_when_a_sound_one_restarts():
+    world = running("bcd")
+    world.rot(world.hosts["d"])
+    world.hosts["b"].power_on()
+    world.converge()
+    assert world.is_whole() and not world.hosts["d"].data.rot
+    assert list(world.events.elements()) == [("found", "empty"), ("condemned", "d")]
+
+
+def test_the_model_notices_if_any_difference_condemns(monkeypatch):
+    monkeypatch.setattr(Comparison, "condemns", lambda self, name: self.agreement == "differ")
+    world = running("bcd")
+    world.rot(world.hosts["d"])
+    with pytest.raises(AssertionError, match="sound data of b was condemned"):
+        world.converge()
+
+
+def test_two_survivors_that_differ_wait_for_a_person_whose_command_works():
+    world = running("abcde")
+    world.rot(world.hosts["d"])
+    world.backups.clear()
+    lose(world, "abc", whole_machine=True)
+    for host in world.hosts.values():
+        host.floor = None
+    rounds(world, 30)
+    assert world.serving() is None
+    assert world.hosts["a"].shown.commands == ["sternpost restore --from d", "sternpost restore --from e"]
+
+    world.run_command("sternpost restore --from e")
+    world.converge()
+    assert world.is_whole() and world.serving().now.writes == world.writes
+    assert list(world.events.elements()) == [("found", "empty"), ("restore", "survivor")]
+
+
+def test_a_recovery_waits_for_a_backup_that_the_store_no_longer_lists():
+    world = running("bcd")
+    world.back_up()
+    world.backups[-1].is_listed = False
+    for host in world.hosts.values():
+        host.wipe(whole_machine=False)
+    world.settle()
+    rounds(world, 20)
+    assert world.serving() is None and "no longer lists" in world.hosts["b"].shown.why
+    world.converge()
+    assert world.serving().now.writes == world.writes
+
+
+def losing_all_but_a_retired_member():
+    world = running("abc")
+    world.stage("bcd", retired="a")
+    world.converge()
+    world.write()
+    world.back_up()
+    lose(world, "bcd", whole_machine=True)
+    rounds(world, 40)  # with no `pulumi up`, which would admit d
+    assert list(world.clusters[-1].log[0].voters) == ["a"]
+    return world
+
+
+def test_a_retired_member_that_seeds_admits_its_successor_and_leaves():
+    world = losing_all_but_a_retired_member()
+    assert world.is_whole() and world.serving().now.writes == world.writes
+    assert world.serving().now.admitted == set("bcd")
+
+
+def test_the_model_notices_if_a_retired_seed_admits_by_its_own_list(monkeypatch):
+    commit = decide._commit
+    monkeypatch.setattr(decide, "_commit", lambda *arguments: replace(commit(*arguments), admit={}))
+    assert losing_all_but_a_retired_member().serving().now.voters.keys() == set("abc")
 
 
 def retiring_all_but_b():
@@ -179,10 +346,8 @@ def retiring_all_but_b():
 
 
 def cut_off_and_wipe_b(world):
-    world.hosts["b"].side = 1
-    world.hosts["b"].wipe(whole_machine=False)
-    world.hosts["b"].power_on()
-    world.settle()
+    cut_off(world, "b")
+    lose(world, "b")
     rounds(world)
 
 
@@ -202,16 +367,13 @@ def test_retired_members_that_have_left_hold_up_no_recovery():
     assert world.is_whole() and world.events["recover", "backup"] == 1
 
 
-def test_a_restore_that_stalls_is_called_off_and_the_old_cluster_returns():
+def test_a_restore_that_is_called_off_lets_the_old_cluster_return():
     world = running("bcd")
-    cluster, world.has_store = world.serving(), False
+    cluster = world.serving()
     world.order("b", "restore")
-    rounds(world)
-    world.now += ORDER_SECONDS - 30
-    rounds(world)
+    until(world, lambda: all(host.read().proposal for host in world.hosts.values()))
     assert world.serving() is None
 
+    world.hosts["b"].order = None
     rounds(world)
-    assert world.serving() is cluster
-    world.converge()  # the store is back, and nobody waits for the restore any more
-    assert world.is_whole() and world.clusters == [cluster] and cluster.now.revision == 2
+    assert world.is_whole() and world.clusters == [cluster] and cluster.now.writes == world.writes
