@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
@@ -12,7 +12,11 @@ _hints = cache(get_type_hints)
 
 
 def encode(value: object, indent: int | None = None) -> str:
-    return json.dumps(value, default=asdict, sort_keys=True, indent=indent)
+    return json.dumps(value, default=_fields_of, sort_keys=True, indent=indent)
+
+
+def _fields_of(value: Any) -> dict[str, object]:
+    return {one.name: getattr(value, one.name) for one in fields(value)}
 
 
 def decode(kind: type[T], data: object) -> T:
@@ -21,9 +25,9 @@ def decode(kind: type[T], data: object) -> T:
 
 
 def _decode(kind: Any, data: Any) -> Any:
+    if not isinstance(data, dict | list):
+        return data
     origin, arguments = get_origin(kind), get_args(kind)
-    if data is None:
-        return None
     if origin in (Union, UnionType):
         return _decode(next(one for one in arguments if one is not NoneType), data)
     if origin is list:

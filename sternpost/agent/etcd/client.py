@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from .. import paths
-from ..https import Tls, UnreachableError, request
+from ..https import Tls, UnreachableError, poll, request
 from ..spec import Json
 from ..system import StepError
 
@@ -41,7 +41,7 @@ class Member:
 
 def members_known_to(address: str) -> list[Member]:
     """One member's own view, which may lag. The peer port gives it without a quorum too."""
-    code, text = request(f"{peer_url(address)}/members", PEER_TLS, timeout=2)
+    code, text = poll(f"{peer_url(address)}/members", PEER_TLS, timeout=2)
     # A member that has only just started answers `null`.
     return [Member.parse(one) for one in (json.loads(text) if code == 200 else None) or []]
 
@@ -78,6 +78,13 @@ def _text(b64: str) -> str:
     return base64.b64decode(b64).decode(errors="replace")
 
 
+def _complaint(text: str) -> str:
+    if not text.startswith("{"):
+        return text.strip()
+    body = json.loads(text)
+    return str(body.get("message") or body["error"]["message"])  # a streaming call nests it
+
+
 def _span(prefix: str) -> Json:
     return {"key": _b64(prefix), "range_end": _b64(prefix[:-1] + chr(ord(prefix[-1]) + 1))}
 
@@ -98,9 +105,10 @@ class Etcd:
     def call(self, path: str, **body: object) -> Json:
         """Asks the endpoints in turn, and next time starts with the one that answered."""
         failure: StepError = UnreachableError("no etcd endpoint is known")
+        send = poll if path == "maintenance/status" else request
         for url in list(self.urls):
             try:
-                code, text = request(f"{url}/v3/{path}", self.tls, json.dumps(body), self.timeout)
+                code, text = send(f"{url}/v3/{path}", self.tls, json.dumps(body), self.timeout)
             except UnreachableError as error:
                 failure = error
                 continue
@@ -108,7 +116,7 @@ class Etcd:
                 self.urls = [url, *(other for other in self.urls if other != url)]
                 answer: Json = json.loads(text)
                 return answer
-            failure = StepError(json.loads(text)["message"] if text.startswith("{") else text.strip())
+            failure = StepError(_complaint(text))
             if code != _UNAVAILABLE and "learner" not in str(failure):
                 break
         raise failure

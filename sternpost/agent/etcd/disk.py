@@ -62,7 +62,7 @@ class Record:
 
 def _load(kind: type[T], path: Path) -> T | None:
     text = read_file(path)
-    return None if text is None else decode(kind, json.loads(text))
+    return None if text is None else decode(kind, dict(json.loads(text)))
 
 
 def has_log() -> bool:

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler
 
 from ..codec import decode, encode
-from ..https import UnreachableError, request
+from ..https import UnreachableError, poll
 from ..paths import AGENT_PORT
 from .answers import Answer
 from .client import PEER_TLS
@@ -18,6 +18,11 @@ from .client import PEER_TLS
 
 def serve(address: str, answer: Callable[[], Answer]) -> None:
     class Handler(BaseHTTPRequestHandler):
+        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+        def log_error(self, *_: object) -> None:
+            """An idle connection that times out is no news."""
+
         def do_GET(self) -> None:
             body = encode(answer()).encode()
             self.send_response_only(200)
@@ -45,7 +50,7 @@ def serve(address: str, answer: Callable[[], Answer]) -> None:
 
 def ask_one(address: str) -> Answer | None:
     try:
-        code, text = request(f"https://{address}:{AGENT_PORT}/answer", PEER_TLS, timeout=2)
+        code, text = poll(f"https://{address}:{AGENT_PORT}/answer", PEER_TLS, timeout=2)
     except UnreachableError:
         return None
     return decode(Answer, json.loads(text)) if code == 200 else None
