@@ -18,7 +18,7 @@ ETCD_FLAGS = {
     *("advertise-client-urls", "initial-advertise-peer-urls"),
     *("cert-file", "key-file", "trusted-ca-file", "client-cert-auth"),
     *("peer-cert-file", "peer-key-file", "peer-trusted-ca-file", "peer-client-cert-auth"),
-    *("feature-gates", "watch-progress-notify-interval"),
+    "watch-progress-notify-interval",
 }
 
 
@@ -31,7 +31,13 @@ def test_etcd_after_3_5_gets_only_flags_that_it_has(version):
     settings = stack({"etcd.version": version, "etcd.extraArgs": {}}).etcd
     flags = dict(flag.removeprefix("--").split("=", 1) for flag in etcd.flags(settings, "a", "192.0.2.1"))
     assert flags.keys() <= ETCD_FLAGS
-    assert flags["feature-gates"] == "InitialCorruptCheck=true"  # server/features/etcd_features.go
+
+
+@pytest.mark.parametrize("version", ["3.5.30", "3.6.14", "3.7.4"])
+def test_etcds_own_check_for_corruption_stays_off(version):
+    """It blames whichever member starts, so one rotten copy would turn the healthy ones away."""
+    settings = stack({"etcd.version": version, "etcd.extraArgs": {}}).etcd
+    assert not [flag for flag in etcd.flags(settings, "a", "192.0.2.1") if "corrupt" in flag.lower()]
 
 
 def cluster_configuration(edits):
