@@ -152,6 +152,15 @@ def test_the_api_servers_stay_stopped_while_the_order_may_stand(operator):
     assert "run pulumi up --stack prod" in result.stderr
 
 
+@pytest.fixture
+def in_the_foreground():
+    """A shell starts a background job with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("in_the_foreground")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(
     ("step", "outcome", "state", "finish"),
