@@ -5,10 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from sternpost.agent import main, system  # noqa: F401 (it imports the modules whose paths must move)
+from sternpost.agent import main, mounts, paths, system  # noqa: F401 (main imports all whose paths must move)
+from sternpost.agent.etcd import backups, scratch, upkeep
 from sternpost.agent.kube import api, reading
 
+from ..render.specs import member_spec
 from .fakes import Machine
+from .holdings import NOW, content_of
 from .surroundings import Surroundings
 
 
@@ -21,11 +24,13 @@ def machine(tmp_path, monkeypatch):
             for key, value in list(vars(module).items()):
                 if isinstance(value, Path) and value.is_absolute():
                     monkeypatch.setattr(module, key, fake.path(value))
-    monkeypatch.setattr(system, "subprocess", SimpleNamespace(run=fake.run, TimeoutExpired=TimeoutError))
+    programs = SimpleNamespace(run=fake.run, TimeoutExpired=TimeoutError, PIPE=None)
+    monkeypatch.setattr(system, "subprocess", programs)
     monkeypatch.setattr(system, "time", SimpleNamespace(monotonic=lambda: fake.now, sleep=fake.sleep))
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("the agent used the network"))
     monkeypatch.setattr(api, "cluster_etcd", lambda: fake.etcd)
     monkeypatch.setattr(reading, "read", fake.read)
+    monkeypatch.setattr(mounts, "mounted", lambda: fake.mounts)
     return fake
 
 
@@ -33,3 +38,33 @@ def machine(tmp_path, monkeypatch):
 def around(machine, monkeypatch):
     """A healthy cluster around the `machine`, which a test can break at any moment."""
     return Surroundings(machine, monkeypatch)
+
+
+@pytest.fixture
+def spec(machine, around):
+    """This host is etcd-a, one of three, with a blank disk."""
+    machine.put(paths.BACKUP_KEY, "our key\n")
+    return machine.stage(member_spec())
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The time of day by which backups are taken."""
+    clock = SimpleNamespace(now=NOW, time=lambda: clock.now)
+    for module in (backups, upkeep):
+        monkeypatch.setattr(module, "time", clock)
+    return clock
+
+
+@pytest.fixture
+def no_scratch_etcd(monkeypatch):
+    """For the made-up data of `holdings`, which no real etcd could read."""
+
+    def replay(data, snapshot=None, prove_at=()):
+        if snapshot:
+            snapshot.write_bytes((data / "db").read_bytes())
+        revision = content_of(data / "db")["revision"]
+        return scratch.Replayed(0, revision, revision, {})
+
+    monkeypatch.setattr(scratch, "replay", replay)
+    monkeypatch.setattr(scratch, "read_back", lambda *_: (1, ""))

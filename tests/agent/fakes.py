@@ -51,6 +51,7 @@ class Machine:
     def __init__(self, root):
         self.root, self.now, self.etcd = root, 0, MemoryEtcd()
         self.ran = []  # every command line
+        self.mounts = {"/"}
         self.nodes, self.config_maps = {}, {}  # what the API server has
         self.on_replace = lambda: None
 

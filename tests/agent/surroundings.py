@@ -1,13 +1,19 @@
 """Three etcd members and a Kubernetes API behind the `machine` fixture, faked where the agent leaves it."""
 
 import json
+import sys
+from pathlib import Path
 from subprocess import CompletedProcess
 from urllib.parse import urlsplit
 
-from sternpost.agent import lock, state, system
+from sternpost.agent import lock, main, paths, state, system
+from sternpost.agent.codec import encode
+from sternpost.agent.etcd import client, hashes, peers
 from sternpost.agent.etcd.client import Etcd, peer_url
 from sternpost.agent.https import UnreachableError
 from sternpost.agent.kube import api, node, static_pods
+
+from .holdings import content_of, snapshot, write_log
 
 A, B, C = (f"192.0.2.{last}" for last in (11, 12, 13))
 CP_A, CP_B, CP_C = (f"192.0.2.{last}" for last in (21, 22, 23))
@@ -19,10 +25,19 @@ class Surroundings:
         self.members = {A: "etcd-a", B: "etcd-b", C: "etcd-c"}
         self.down = set()  # addresses of members and API servers
         self.leader, self.sizes, self.alarms = A, {"dbSize": 10, "dbSizeInUse": 10}, []
+        self.ids, self.learners = {}, set()  # by address; an id is the address's last number unless given
+        self.term, self.revision, self.version = 2, 9, ""
+        self.hashes = {}  # of the members whose data differs
+        self.views = {}  # what a member that lags answers to /members
+        self.agents = {}  # the answers of those that run
+        self.unit, self.journal = {}, ""
         self.asked = []  # every etcd call, with the address that answered it
         self.hooks = []
         monkeypatch.setattr(Etcd, "call", lambda etcd, path, **body: self._call(etcd, path, body))
         monkeypatch.setattr(system.subprocess, "run", self._run)
+        monkeypatch.setattr(client, "poll", self._peer_request)
+        monkeypatch.setattr(hashes, "request", self._peer_request)
+        monkeypatch.setattr(peers, "ask_one", self.agents.get)
         monkeypatch.setattr(api, "request", self._request)
         monkeypatch.setattr(node, "request", lambda *_: (200, "ok"))
         # These two would read this machine's own processes.
@@ -69,7 +84,10 @@ class Surroundings:
                 return hook[1]()
         return None
 
-    def _run(self, words, **_):
+    def _run(self, words, **options):
+        if words[0] == sys.executable:
+            return _step_apart(words, options["input"])
+        words = [Path(words[0]).name, *words[1:]]
         self.machine.ran.append(words)
         if isinstance(failure := self._fire(words), str):
             return CompletedProcess(words, 1, "", failure)
@@ -78,8 +96,42 @@ class Surroundings:
             _merge(self.machine.nodes[words[3]], json.loads(patch.removeprefix("--patch=")))
         if words[:3] == ["kubectl", "delete", "node"]:
             del self.machine.nodes[words[3]]
-        facts = "ActiveState=active\nSubState=running\nMainPID=1\nNRestarts=0"
-        return CompletedProcess(words, 0, facts if words[:2] == ["systemctl", "show"] else "ok", "")
+        return CompletedProcess(words, 0, self._output(words), "")
+
+    def _output(self, words):
+        match words:
+            case ["systemctl", "show", *_]:
+                unit = {"ActiveState": "active", "SubState": "running", "MainPID": 1, "NRestarts": 0}
+                return "\n".join(f"{key}={value}" for key, value in (unit | self.unit).items())
+            case ["systemctl", "start", "--no-block", "etcd"] if A in self.learners:
+                write_log(paths.ETCD_DATA, self._id(A))
+            case ["journalctl", *_]:
+                return self.journal
+            case ["etcdctl", "snapshot", "save", file, *_]:
+                Path(file).write_bytes(snapshot(self.revision))
+            case ["etcdutl", "snapshot", "status", file, *_]:
+                return json.dumps(content_of(Path(file)))
+            case ["etcdutl", "snapshot", "restore", file, option, *_]:
+                write_log(folder := Path(option.removeprefix("--data-dir=")))
+                (folder / "db").write_bytes(Path(file).read_bytes())
+        return "ok"
+
+    def _peer_request(self, url, *_, **__):
+        address, path = urlsplit(url).hostname, urlsplit(url).path
+        if address not in self.members or address in self.down:
+            raise UnreachableError(f"{address} does not answer")
+        if path == "/members":
+            return 200, json.dumps(self.views.get(address, self.listed()))
+        return 200, json.dumps({"hash": self.hashes.get(address, 1)})
+
+    def listed(self):
+        return [
+            {"ID": self._id(at), "name": name, "peerURLs": [peer_url(at)], "isLearner": at in self.learners}
+            for at, name in self.members.items()
+        ]
+
+    def _id(self, address):
+        return self.ids.get(address, address.rpartition(".")[2])
 
     def _request(self, url, _):
         if urlsplit(url).hostname in self.down:
@@ -96,21 +148,30 @@ class Surroundings:
         if path.startswith(("kv/", "lease/")) and path != "kv/compaction":
             return self.machine.etcd.call(path, **body)
         if path == "cluster/member/list":
-            members = self.members.items()
-            return {
-                "members": [{"ID": _id(at), "name": name, "peerURLs": [peer_url(at)]} for at, name in members]
-            }
+            return {"members": self.listed()}
+        if path == "cluster/member/add":
+            at = urlsplit(body["peerURLs"][0]).hostname
+            self.members[at], self.ids[at] = "", str(int(self._id(at)) + 100)
+            self.learners |= {at} if body["isLearner"] else set()
+            return {"member": {"ID": self.ids[at]}, "members": self.listed()}
+        if path == "cluster/member/promote":
+            self.learners = {at for at in self.learners if self._id(at) != body["ID"]}
         if path == "cluster/member/remove":
-            self.members = {at: name for at, name in self.members.items() if _id(at) != body["ID"]}
+            self.members = {at: name for at, name in self.members.items() if self._id(at) != body["ID"]}
         if path == "maintenance/status":
-            header = {"cluster_id": "1", "member_id": _id(address), "revision": "9"}
-            facts = {"leader": _id(self.leader), "version": state.staged("etcd").etcd.version}
+            header = {"cluster_id": "1", "member_id": self._id(address), "revision": self.revision}
+            header |= {"raft_term": self.term}
+            facts = {"leader": self._id(self.leader), "isLearner": address in self.learners}
+            facts |= {"version": self.version or state.staged("etcd").etcd.version}
             return {"header": header, "errors": self.alarms, **facts, **self.sizes}
         return {}
 
 
-def _id(address):
-    return address.rpartition(".")[2]
+def _step_apart(words, given):
+    try:
+        return CompletedProcess(words, 0, encode(main.OTHERS[words[-1]](json.loads(given))))
+    except (system.StepError, OSError):
+        return CompletedProcess(words, 1, "")
 
 
 def _merge(found, patch):

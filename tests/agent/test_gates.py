@@ -1,18 +1,14 @@
-"""The pure decisions that stand before a disruption or a deletion."""
+"""The pure decisions that stand before a disruption or a change of keys."""
 
 import pytest
 
 from sternpost.agent import keys, lock
 from sternpost.agent.etcd import health, membership
-from sternpost.agent.etcd.backups import DAY, HOUR, expired
 from sternpost.agent.etcd.client import Member
-from sternpost.agent.etcd.stores import Backup
 from sternpost.agent.system import StepError, redact
 from sternpost.render.kubeadm import encryption
 
 from ..config.samples import CA, OTHER_CA
-
-NOW = 100 * DAY
 
 
 def place(holder, group=""):
@@ -72,35 +68,6 @@ A, B = Member("1", "a", "192.0.2.1", False), Member("2", "b", "192.0.2.2", False
 )
 def test_what_closes_the_health_gate(members, down, faults):
     assert health.faults(members, {"a": A.address, "b": B.address}, down) == faults
-
-
-def backup(age, reason="timer"):
-    return Backup(NOW - age, reason, "abc", 1, NOW - age)
-
-
-def kept(backups, hourly, daily, good=()):
-    gone = expired(backups, NOW, hourly, daily, good)
-    return [NOW - one.taken_at for one in backups if one not in gone]
-
-
-def test_retention_keeps_the_last_hour_and_the_newest_of_each_period():
-    backups = [backup(age) for age in range(900, 5 * DAY, 900)]
-    assert kept(backups, 3, 2) == [900, 1800, 2700, HOUR + 900, 2 * HOUR + 900, DAY + 900]
-
-
-def test_a_long_outage_expires_nothing():
-    ages = [50 * DAY, 51 * DAY, 52 * DAY]
-    assert kept(list(map(backup, ages)), 0, 3) == ages
-
-
-def test_the_newest_and_the_last_good_backup_outlive_any_retention():
-    backups = [backup(days * DAY) for days in (5, 6, 7)]
-    assert kept(backups, 0, 0, [backups[2].name]) == [5 * DAY, 7 * DAY]
-
-
-def test_a_backup_from_before_an_upgrade_stays_for_the_daily_period():
-    backups = [backup(900), backup(2 * HOUR, "upgrade"), backup(3 * HOUR), backup(2 * DAY, "upgrade")]
-    assert kept(backups, 0, 1) == [900, 2 * HOUR]
 
 
 OLD, NEW = CA["cert"], OTHER_CA["cert"]

@@ -10,34 +10,38 @@ import pytest
 
 from lab.supplies import tools
 from sternpost.agent import paths, system
-from sternpost.agent.etcd import backups, scratch, wal
-from sternpost.agent.system import run, wait_for
+from sternpost.agent.etcd import archive, scratch, wal
+from sternpost.agent.system import StepError, run, wait_for
 
 pytestmark = pytest.mark.tools
 CLIENT = {"a": "unix://localhost:11", "b": "unix://localhost:21"}
 PEER = {"a": "unix://localhost:12", "b": "unix://localhost:22"}
 
 
-def etcdctl(folder, *arguments, stdin=None):
-    command = [tools.program("etcdctl"), f"--endpoints={CLIENT['a']}", "--write-out=json", *arguments]
+def etcdctl(folder, *arguments, stdin=None, at="a"):
+    command = [tools.program("etcdctl"), f"--endpoints={CLIENT[at]}", "--write-out=json", *arguments]
     return json.loads(run("env", f"--chdir={folder}", *command, stdin=stdin))
 
 
 @contextlib.contextmanager
-def member(folder, name, names):
+def member(folder, name, names, *flags):
     """Ends as a power cut would."""
     command = [
         *(tools.program("etcd"), f"--name={name}", f"--data-dir={name}", "--max-request-bytes=9000000"),
         *(f"--listen-client-urls={CLIENT[name]}", f"--advertise-client-urls={CLIENT[name]}"),
         *(f"--listen-peer-urls={PEER[name]}", f"--initial-advertise-peer-urls={PEER[name]}"),
         f"--initial-cluster={','.join(f'{one}={PEER[one]}' for one in names)}",
-        *("--heartbeat-interval=20", "--election-timeout=200"),
+        *("--heartbeat-interval=20", "--election-timeout=200", *flags),
     ]
     with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as process:
         try:
-            yield
+            yield process
         finally:
             process.kill()
+
+
+def replay(snapshot=None):
+    return scratch.replay(paths.ETCD_DATA, snapshot)
 
 
 def last_segment():
@@ -86,22 +90,21 @@ def data(written, host):
 def test_entries_beyond_the_commit_index_are_kept(data, tmp_path):
     cut_log(end_of_entry(b"third"))  # the member has the entry, and never heard that it was committed
     before = last_segment().read_bytes()
-    revision, _ = scratch.replay(tmp_path / "snapshot")
-    assert revision == backups.verify(tmp_path / "snapshot") == 4
+    assert replay(tmp_path / "snapshot").revision == scratch.revision_of(tmp_path / "snapshot") == 4
     assert scratch.read_back(tmp_path / "snapshot", "none") == (3, "")
     assert last_segment().read_bytes() == before
 
 
 def test_etcd_alone_would_drop_them(data, monkeypatch):
     cut_log(end_of_entry(b"third"))
-    monkeypatch.setattr(wal, "commit_everything", lambda _: [])
-    assert scratch.replay(None)[0] == 3
+    monkeypatch.setattr(wal, "commit_everything", lambda _: 0)
+    assert replay().revision == 3
 
 
 @pytest.mark.parametrize("sectors", [1, 3])
 def test_a_torn_last_entry_is_left_out(data, sectors):
     cut_log((end_of_entry(b"third") // 512 - sectors) * 512)
-    assert scratch.replay(None)[0] == 3
+    assert replay().revision == 3
 
 
 def test_a_frame_with_no_record_behind_it_is_left_out(data):
@@ -110,7 +113,7 @@ def test_a_frame_with_no_record_behind_it_is_left_out(data):
     with last_segment().open("r+b") as file:
         file.seek(end)
         file.write(struct.pack("<Q", 4096))
-    assert scratch.replay(None)[0] == 4
+    assert replay().revision == 4
 
 
 def test_damage_before_the_end_is_not_taken_for_a_torn_tail(data):
@@ -119,13 +122,13 @@ def test_damage_before_the_end_is_not_taken_for_a_torn_tail(data):
         file.seek(at)
         file.write(b"rot")
     with pytest.raises(scratch.DamagedError):
-        scratch.replay(None)
+        replay()
 
 
 def test_an_emptied_log_is_damage(data):
     cut_log(0)
     with pytest.raises(scratch.DamagedError, match="holds no record"):
-        scratch.replay(None)
+        replay()
 
 
 def test_a_log_whose_last_segment_has_only_just_begun(tmp_path):
@@ -135,7 +138,7 @@ def test_a_log_whose_last_segment_has_only_just_begun(tmp_path):
         while last_segment().name.startswith("0" * 16):
             etcdctl(tmp_path, "put", "key", "--command-timeout=60s", stdin="x" * 2_000_000)
             writes += 1
-    assert scratch.replay(None)[0] == 1 + writes
+    assert replay().revision == 1 + writes
 
 
 def test_an_empty_snapshot_restores_and_a_truncated_one_is_damaged(tmp_path):
@@ -143,6 +146,68 @@ def test_an_empty_snapshot_restores_and_a_truncated_one_is_damaged(tmp_path):
     scratch.empty(snapshot)
     assert scratch.read_back(snapshot, "none") == (0, "")
     snapshot.write_bytes(snapshot.read_bytes()[:-4096])
-    for read in (backups.verify, lambda path: scratch.read_back(path, "none")):
+    for read in (archive.checksum, lambda path: scratch.read_back(path, "none")):
         with pytest.raises(scratch.DamagedError):
             read(snapshot)
+
+
+@pytest.fixture(scope="module")
+def outsiders(tmp_path_factory):
+    """One member's data as a learner, and after its removal. Both hold one write."""
+    folder = tmp_path_factory.mktemp("etcd")
+    with member(folder, "a", "a"):
+        wait_for("etcd", lambda: etcdctl(folder, "put", "key", "value"), 60, pause=0.1)
+        added = etcdctl(folder, "member", "add", "b", "--learner", f"--peer-urls={PEER['b']}")
+
+        def has_the_write():
+            return etcdctl(folder, "get", "key", "--consistency=s", at="b").get("kvs")
+
+        with member(folder, "b", "ab", "--initial-cluster-state=existing") as learner:
+            wait_for("the learner", has_the_write, 60, pause=0.1)
+            run("cp", "--recursive", "--sparse=always", folder / "b", folder / "learner")
+            etcdctl(folder, "member", "remove", f"{added['member']['ID']:x}")
+            learner.wait(60)
+    (folder / "b").rename(folder / "removed")
+    return folder
+
+
+@pytest.mark.parametrize("whose", ["learner", "removed"])
+def test_the_data_of_a_member_with_no_vote_replays(outsiders, tmp_path, whose):
+    assert scratch.replay(outsiders / whose, tmp_path / "snapshot").revision == 2
+    assert scratch.read_back(tmp_path / "snapshot", "key") == (1, "value")
+
+
+@pytest.mark.parametrize(
+    ("name", "script"),
+    [("etcd", None), ("etcd", "exit 1"), ("etcd", "kill -9 $$"), ("etcdutl", "exit 1")],
+    ids=["missing", "fails", "killed", "etcdutl fails"],
+)
+def test_a_program_that_does_not_work_proves_no_damage(data, tmp_path, monkeypatch, name, script):
+    broken = tmp_path / "broken"
+    if script:
+        broken.write_text(f"#!/bin/sh\n{script}\n")
+        broken.chmod(0o755)
+    monkeypatch.setattr(scratch, "program", lambda one: broken if one == name else tools.program(one))
+    with pytest.raises(StepError) as caught:
+        replay()
+    assert not isinstance(caught.value, scratch.DamagedError)
+
+
+def test_a_database_that_a_working_etcd_cannot_read_is_damage(data):
+    (paths.ETCD_DATA / "member/snap/db").write_bytes(b"rot" * 20000)
+    with pytest.raises(scratch.DamagedError, match="etcd cannot read it"):
+        replay()
+
+
+def test_a_rotten_value_changes_the_hash(tmp_path):
+    with member(tmp_path, "a", "a") as etcd:
+        wait_for("etcd", lambda: etcdctl(tmp_path, "put", "key", "sound value"), 60, pause=0.1)
+        [live] = etcdctl(tmp_path, "endpoint", "hashkv", "--rev=2")
+        etcd.terminate()
+        etcd.wait(60)
+    sound = replay(tmp_path / "snapshot").proofs
+    assert sound["2"].hash == live["HashKV"]["hash"]
+    assert scratch.prove(tmp_path / "snapshot", [2]) == sound
+    database = paths.ETCD_DATA / "member/snap/db"
+    database.write_bytes(database.read_bytes().replace(b"sound value", b"sound valve"))
+    assert replay().proofs["2"].hash != sound["2"].hash

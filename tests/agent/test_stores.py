@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 
 import boto3
 import pytest
@@ -10,12 +11,12 @@ import pytest
 from lab.aws.api import serving
 from sternpost.agent import paths
 from sternpost.agent.etcd import stores
-from sternpost.agent.etcd.stores import Backup, open_store
+from sternpost.agent.etcd.archive import HEAD_BYTES, name_for
+from sternpost.agent.etcd.stores import StoreError, open_store
 from sternpost.agent.spec import Store
-from sternpost.agent.system import StepError
 
 KEYS = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
-OLD_EPOCH, NEW_EPOCH = Backup(2000, "timer", "abc", 1, 900), Backup(1000, "upgrade", "abc", 2, 5)
+OLD, NEW = name_for(1000, "timer", "abc", 1, 900), name_for(2000, "upgrade", "abc", 2, 5)
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +29,7 @@ def url():
 @pytest.fixture(autouse=True)
 def host(tmp_path, monkeypatch):
     monkeypatch.setattr(paths, "CONFIG", tmp_path)
+    monkeypatch.setattr(stores, "_SEEN", tmp_path / "seen")
     monkeypatch.setattr(os, "environ", {"PATH": os.environ["PATH"], "AWS_EC2_METADATA_DISABLED": "true"})
     (tmp_path / "etcd").mkdir()
     (tmp_path / "etcd/keys.json").write_text(json.dumps(KEYS))
@@ -38,34 +40,69 @@ def bucket(url, prefix, name="backups"):
 
 
 def exercise(store, folder, size):
-    snapshot, fetched = folder / "snapshot", folder / "fetched"
-    assert store.list() == []
-    for backup, content in ((OLD_EPOCH, b"old"), (NEW_EPOCH, random.Random(1).randbytes(size))):
-        snapshot.write_bytes(content)
-        store.save(backup, snapshot)
-    assert store.list() == [NEW_EPOCH, OLD_EPOCH]  # by what they hold, whatever the clock said
-    store.fetch(NEW_EPOCH, fetched)
-    assert fetched.read_bytes() == snapshot.read_bytes()
-    store.delete(OLD_EPOCH)
-    assert store.list() == [NEW_EPOCH]
+    file, fetched, content = folder / "file", folder / "fetched", random.Random(1).randbytes(size)
+    assert store.list() == {}
+    for name, text in ((OLD, b"old"), (NEW, content)):
+        file.write_bytes(text)
+        store.save(name, file, "etcd-a")
+    assert store.list() == {OLD: 3, NEW: size}
+    assert store.heads([OLD, NEW]) == {OLD: b"old", NEW: content[:HEAD_BYTES]}
+    store.fetch(NEW, fetched)
+    assert fetched.read_bytes() == content
+    store.delete(OLD)
+    assert store.list() == {NEW: size}
 
 
-def test_a_directory(tmp_path):
-    exercise(open_store(Store(str(tmp_path / "backups"))), tmp_path, 100)
+@pytest.fixture
+def directory(tmp_path):
+    store = open_store(Store(str(tmp_path / "backups")))
+    store.create()
+    return store
 
 
-def test_other_files_are_not_backups():
-    assert stores.parse_names(["notes.txt", f".{OLD_EPOCH.name}", OLD_EPOCH.name]) == [OLD_EPOCH]
+def test_a_directory(directory, tmp_path):
+    exercise(directory, tmp_path, 5000)
+
+
+def test_other_files_are_not_backups(directory):
+    for name in ("notes.txt", f".{OLD}", f"{OLD}.copy", OLD):
+        (directory.folder / name).touch()
+    assert list(directory.list()) == [OLD]
+
+
+def test_what_a_power_cut_left_of_a_save_is_overwritten(directory, tmp_path):
+    (directory.folder / ".partial-etcd-a").write_text("half")
+    (tmp_path / "file").write_text("whole")
+    directory.save(NEW, tmp_path / "file", "etcd-a")
+    assert sorted(os.listdir(directory.folder)) == [".sternpost-store", NEW]
+
+
+def test_a_directory_that_was_never_created_is_empty(tmp_path):
+    assert open_store(Store(str(tmp_path / "backups"))).list() == {}
+
+
+@pytest.mark.parametrize("leaves_mount_point", [False, True])
+def test_a_missing_directory_is_not_an_empty_one(directory, tmp_path, leaves_mount_point):
+    shutil.rmtree(directory.folder)
+    if leaves_mount_point:
+        directory.folder.mkdir()
+    (tmp_path / "file").touch()
+    for use in (directory.list, directory.create, lambda: directory.save(NEW, tmp_path / "file", "etcd-a")):
+        with pytest.raises(StoreError, match=r"is missing.*--new-store"):
+            use()
+    assert not list(tmp_path.glob("backups/*"))
+    directory.create(anew=True)
+    assert directory.list() == {}
 
 
 @pytest.mark.tools
 def test_a_bucket_with_a_backup_of_several_parts(url, tmp_path):
     exercise(bucket(url, "/prod/"), tmp_path, (16 << 20) + 1)
-    assert bucket(url, "prod").list() == [NEW_EPOCH]
-    assert bucket(url, "pro").list() == bucket(url, "").list() == []
+    assert list(bucket(url, "prod").list()) == [NEW]
+    assert bucket(url, "pro").list() == bucket(url, "").list() == {}
 
 
 @pytest.mark.tools
 def test_a_missing_bucket_is_not_an_empty_one(url):
-    with pytest.raises(StepError, match="s3://missing cannot be used"):
+    with pytest.raises(StoreError, match="s3://missing cannot be used"):
         bucket(url, "", "missing").list()

@@ -1,0 +1,130 @@
+"""A member is copied only from a cluster that agrees, and gets a vote only once it holds the same."""
+
+import pytest
+
+from sternpost.agent import paths
+from sternpost.agent.etcd import disk, joining, membership, running
+from sternpost.agent.etcd.client import Etcd, members_known_to
+from sternpost.agent.etcd.member import Agent
+from sternpost.agent.system import StepError
+
+from .holdings import SECOND, give_data, write_log
+from .surroundings import A, B, C
+
+D = "192.0.2.14"
+ADD, REMOVE, PROMOTE = (f"cluster/member/{verb}" for verb in ("add", "remove", "promote"))
+START = "systemctl start --no-block etcd"
+
+
+@pytest.fixture(autouse=True)
+def stale(machine, around, spec):
+    """The other two serve a later lineage."""
+    machine.etcd.put(membership.ADMITTED + spec.name, A)
+    give_data(spec)
+    disk.fence(SECOND)
+    around.leader, around.down = B, {A}
+
+
+@pytest.fixture
+def learner(around, spec):
+    """Gives a way to run one more round."""
+    joining.join(spec, [B, C])
+    around.down.clear()
+    return lambda: running.keep_running(spec, Etcd.at(A).status(), [B, C], 0)
+
+
+def test_a_member_joins_as_a_learner_under_a_new_id_and_is_no_source(around, spec, learner):
+    record = disk.read(spec)
+    assert (record.state, record.member_id, around.learners) == ("joining", "111", {A})
+    assert around.called(REMOVE) and not joining.has_wrong_id(record)
+    assert [folder.parent.name for folder in disk.copies(record)] == ["set-aside"]
+
+
+def test_etcd_stops_before_its_member_is_removed(around, spec):
+    seen = []
+    around.on(REMOVE, lambda: seen.append((paths.ETCD_CONSENT.exists(), len(around.ran("systemctl stop")))))
+    joining.join(spec, [B, C])
+    assert seen == [(False, 1)]
+
+
+def refuse_writes(machine, around):
+    (paths.STATE / "etcd/data-mount").write_text("/missing")
+
+
+def add_learner(machine, around):
+    around.members[D] = "etcd-d"
+    around.learners.add(D)
+
+
+@pytest.mark.parametrize(
+    ("fault", "why"),
+    [
+        (lambda machine, _: machine.etcd.delete_all(membership.ADMITTED), "not admitted"),
+        (lambda _, around: around.hashes.update({C: 2}), "etcd-b against etcd-c"),
+        (lambda _, around: around.down.add(C), "1 of 3 voters"),
+        (add_learner, "etcd-d joins first"),
+        (refuse_writes, "cannot be read"),
+    ],
+    ids=["removed", "tie", "unconfirmed", "another learner", "no disk"],
+)
+def test_a_member_that_may_not_join_disturbs_nothing(machine, around, spec, fault, why):
+    fault(machine, around)
+    with pytest.raises((StepError, OSError), match=why):
+        joining.join(spec, [B, C])
+    assert not around.called(REMOVE) and not around.called(ADD) and (paths.ETCD_DATA / "db").exists()
+
+
+def test_nobody_joins_while_an_outvoted_member_could_feed_it(around, spec):
+    around.members |= {D: "etcd-d", "192.0.2.15": "etcd-e"}
+    around.hashes[B] = 2
+    with pytest.raises(StepError, match="etcd-b against etcd-c, etcd-d, etcd-e"):
+        joining.join(spec, [B, C])
+    assert not around.called(ADD)
+
+
+@pytest.mark.parametrize("has_just_started", [False, True])
+def test_etcd_does_not_start_while_a_peer_would_give_it_the_removed_id(around, spec, has_just_started):
+    around.views[C] = None if has_just_started else around.listed()
+    with pytest.raises(StepError, match="the others to list it"):
+        joining.join(spec, [B, C])
+    assert not around.ran(START) and (paths.ETCD_DATA / "db").exists()
+
+
+def test_a_member_that_lists_no_members_yet_does_not_stop_its_agent(around, spec, learner):
+    around.views[A] = None
+    agent = Agent(spec)
+    agent.look()
+    assert members_known_to(A) == [] and agent.answer().state == "joining"
+
+
+def test_a_learner_that_started_under_the_removed_id_joins_again(around, spec, learner):
+    write_log(paths.ETCD_DATA, "11")
+    around.down.add(A)
+    running.keep_running(spec, None, [], 0)
+    assert disk.read(spec).state == "stale" and not paths.ETCD_CONSENT.exists()
+    joining.join(spec, [B, C])
+    assert (disk.read(spec).state, disk.read(spec).member_id) == ("joining", "211")
+
+
+def test_a_learner_is_a_source_before_it_votes(around, spec, learner):
+    states = []
+    around.on(PROMOTE, lambda: states.append(disk.read(spec).state))
+    learner()
+    assert (states, around.learners) == (["holding"], set())
+
+
+def test_a_learner_is_compared_only_after_a_linearizable_read(around, learner):
+    around.on("kv/range", lambda: around.hashes.update({A: 2}))
+    learner()
+    assert not around.called(PROMOTE)
+
+
+@pytest.mark.parametrize(
+    ("hashes", "state"), [({A: 2}, "damaged"), ({C: 2}, "joining")], ids=["outvoted", "voters tie"]
+)
+def test_a_learner_gets_no_vote_unless_a_majority_of_voters_holds_the_same(
+    around, spec, learner, hashes, state
+):
+    around.hashes = hashes
+    learner()
+    assert not around.called(PROMOTE) and disk.read(spec).state == state
