@@ -2,13 +2,14 @@
 
 import base64
 import contextlib
+import functools
 import http.client
 import itertools
 import json
 import ssl
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +53,17 @@ class Clients:
     def __init__(self, world: Path, compacts: bool) -> None:
         self._tls = ssl.create_default_context(cafile=world / "tls.crt")
         self._tls.load_cert_chain(world / "tls.crt", world / "tls.key")
-        self.writes: list[Write] = []
-        self.voters: set[int] = set()  # the id of every member that was ever seen to vote
-        self.is_paused, self._compacts, self._numbers = False, compacts, itertools.count(1)
+        self._to = functools.cache(functools.partial(Connection, self._tls))  # for the main thread
+        self._saved = world / "writes.json"
+        earlier = json.loads(self._saved.read_text()) if self._saved.exists() else [[], [], 1]
+        self.writes = [Write(*one) for one in earlier[0]]
+        self.voters: set[int] = set(earlier[1])  # the id of every member that was ever seen to vote
+        self.is_paused, self._compacts, self._numbers = False, compacts, itertools.count(earlier[2])
+
+    def save(self) -> None:
+        self._saved.write_text(
+            json.dumps([[*map(astuple, self.writes)], [*self.voters], next(self._numbers)])
+        )
 
     def write_to(self, host: str, address: str) -> None:
         threading.Thread(target=self._write, args=(host, address), daemon=True).start()
@@ -67,26 +76,32 @@ class Clients:
                 continue
             number, began = next(self._numbers), time.monotonic()
             put = {"key": _b64(b"/w/%d" % number), "value": _b64(value_of(number))}
-            if answer := etcd.ask("/v3/kv/put", put):
+            if not (answer := etcd.ask("/v3/kv/put", put)):
+                time.sleep(0.3)
+            else:
                 header = {key: int(value) for key, value in answer["header"].items()}
                 self.writes.append(Write(number, host, began, header["cluster_id"], header["revision"]))
                 self.voters.add(header["member_id"])  # a learner takes no writes
                 if self._compacts and number % _COMPACT_EVERY == 0:
                     etcd.ask("/v3/kv/compaction", {"revision": header["revision"]})
 
+    def _read(self, address: str, port: int, path: str, body: object = None) -> Any:
+        """Twice, as the connection may be to a process that has since ended."""
+        return self._to(address, port).ask(path, body) or self._to(address, port).ask(path, body)
+
     def answer(self, address: str) -> dict[str, Any] | None:
         """What the member's agent tells `sternpost status`."""
-        answer: dict[str, Any] | None = Connection(self._tls, address, 2382).ask("/answer")
+        answer: dict[str, Any] | None = self._read(address, 2382, "/answer")
         return answer
 
     def members(self, address: str) -> list[dict[str, Any]]:
-        answer = Connection(self._tls, address, 2379).ask("/v3/cluster/member/list", {"linearizable": True})
+        answer = self._read(address, 2379, "/v3/cluster/member/list", {"linearizable": True})
         return list(answer["members"]) if answer else []
 
     def contents(self, address: str, prefix: bytes) -> dict[bytes, bytes] | None:
         span = {"key": _b64(prefix), "range_end": _b64(prefix[:-1] + b"0")}
         with contextlib.suppress(TypeError):
-            answer = Connection(self._tls, address, 2379).ask("/v3/kv/range", span)
+            answer = self._read(address, 2379, "/v3/kv/range", span)
             pairs = [(one["key"], one.get("value", "")) for one in dict(answer).get("kvs", [])]
             return {base64.b64decode(key): base64.b64decode(value) for key, value in pairs}
         return None

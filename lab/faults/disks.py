@@ -28,8 +28,9 @@ def unmount(folder: Path) -> None:
 class Disk:
     def __init__(self, folder: Path) -> None:
         self.folder, self.image = folder, folder.with_suffix(".img")
-        folder.mkdir(parents=True)
-        self._format()
+        folder.mkdir(parents=True, exist_ok=True)
+        if not self.image.exists():
+            self._format()
         self._mount()
 
     def _format(self) -> None:

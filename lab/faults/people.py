@@ -47,10 +47,7 @@ class Operator:
 
     def advice(self) -> dict[str, str]:
         """The commands that the members print, each with the reason."""
-        answers = [
-            self._world.clients.answer(host.address) for host in self._world.hosts.values() if host.is_on
-        ]
-        return {command: one["waiting"] for one in answers if one for command in one["commands"]}
+        return {command: one["waiting"] for one in self._world.answers() for command in one["commands"]}
 
     def run(self, command: str) -> None:
         source = re.findall(r"--from (\S+)", command)

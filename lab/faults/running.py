@@ -1,14 +1,17 @@
 """Runs schedules side by side, each in its own network, mount and process namespaces."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
+from pathlib import Path
 
 from ..layout import CHECKOUT
-from ..running import require_root
+from ..running import LabError, require_root
 from ..supplies import debian, system, tools
 from .plans import plan
 from .schedule import Result
@@ -21,33 +24,38 @@ def run_all(seeds: Iterable[int], jobs: int, without_fix: str = "") -> Iterator[
     system.ensure_system_packages()
     programs, version = tools.program("etcd").parent, debian.upstream_version(tools.etcd(), "etcd-server")
 
-    def run(seed: int) -> Result:
-        with tempfile.TemporaryDirectory(prefix="faults") as folder:
-            # When the first process of such a namespace ends, its processes, mounts and devices all go.
-            command = [
-                *("unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"),
-                *(sys.executable, "-m", "lab.faults.schedule", str(seed), folder, str(programs), version),
-            ]
-            done = subprocess.run(
-                ["timeout", "--signal=KILL", str(_LONGEST_SCHEDULE), *command, without_fix],
-                cwd=CHECKOUT,
-                capture_output=True,
-                text=True,
-            )
-        if done.stdout:
-            return Result(**json.loads(done.stdout))
-        planned = plan(seed)
-        return Result(
-            seed, planned.opening, planned.setup.size, failures=[f"no result: {done.stderr[-2000:]}"]
-        )
+    seeds, folder = list(seeds), Path(tempfile.mkdtemp(prefix="faults"))
+    (folder / "world").mkdir()  # each mounts its own here
 
-    with ThreadPoolExecutor(jobs) as pool:
-        try:
-            yield from (
-                future.result() for future in as_completed([pool.submit(run, seed) for seed in seeds])
-            )
-        finally:
-            pool.shutdown(cancel_futures=True)
+    def saved(seed: int) -> Path:
+        setup = plan(seed).setup
+        return folder / f"{setup.size}-{setup.is_store_shared}.tar"
+
+    def apart(action: str, seed: int) -> subprocess.CompletedProcess[str]:
+        command: list[str | Path] = [
+            *("timeout", "--signal=KILL", str(_LONGEST_SCHEDULE)),
+            # When the first process of such a namespace ends, its processes, mounts and devices all go.
+            *("unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"),
+            *(sys.executable, "-m", "lab.faults.schedule", action, str(seed), folder / "world"),
+            *(programs, version, saved(seed), without_fix),
+        ]
+        return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
+
+    def run(seed: int) -> Result:
+        if (done := apart("run", seed)).stdout:
+            return Result(**json.loads(done.stdout))
+        planned, why = plan(seed), f"no result: {done.stderr[-2000:]}"
+        return Result(seed, planned.opening, planned.setup.size, failures=[why])
+
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        for done in pool.map(partial(apart, "found"), {saved(seed): seed for seed in seeds}.values()):
+            if done.returncode:
+                raise LabError(f"no cluster could be founded: {done.stderr[-2000:]}")
+        yield from (future.result() for future in as_completed([pool.submit(run, seed) for seed in seeds]))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        shutil.rmtree(folder)
 
 
 def story(result: Result) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import sys
 import time
 import traceback
@@ -9,12 +10,12 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from .disks import command
+from .disks import command, unmount
 from .faults import FAULTS
 from .host import Host
 from .people import Operator
 from .plans import FOR_GOOD, Event, plan
-from .world import GRACE_SECONDS, World
+from .world import GRACE_SECONDS, Setup, World
 
 _HEALING_SECONDS = 150
 _PATIENCE_SECONDS = 3 * GRACE_SECONDS + 2  # a person is asked only for a wait that has outlasted this
@@ -43,11 +44,13 @@ class Schedule:
         self.contents: list[dict[bytes, bytes] | None] = []
 
     def found(self) -> None:
+        """As `pulumi up`, which only waits for a cluster that exists."""
         world = self.world
         world.stage(list("abcde"[: world.setup.size]), [])
         first = world.hosts["a"]
+        assert world.wait(60, lambda: len(world.answers()) == world.setup.size, 0.3), "no agent answers"
         assert world.wait(60, lambda: first.step("etcd-found", source="", store=None), 0.3), "never founded"
-        assert world.wait(90, self.is_whole, 0.5), "never whole"
+        assert world.wait(150, self.is_whole, 0.5), "never whole"
         world.wait(0.7)
         first.step("backup", reason="manual")
         world.wait(0.7)
@@ -168,8 +171,7 @@ class Schedule:
                     operator.run(self._best_of(list(ties or advice)))
 
     def _has_no_source(self) -> bool:
-        answers = [self.world.clients.answer(self.world.hosts[name].address) for name in self.world.wanted]
-        return any("no usable data" in one["waiting"] for one in answers if one)
+        return any("no usable data" in one["waiting"] for one in self.world.answers())
 
     def _has_rotted_or_forked(self) -> bool:
         history = self.world.history
@@ -196,9 +198,25 @@ class Schedule:
             yield "an agent crashed"
 
 
-def run(seed: int, folder: Path, programs: Path, version: str, without_fix: str) -> Result:
+def found(setup: Setup, folder: Path, programs: Path, version: str, saved: Path) -> None:
+    """Once for all schedules with that setup, as it would be half of the work of each."""
+    world = World(folder, programs, version, setup, 0, "")
+    Schedule(world, Result(0, "", setup.size)).found()
+    for host in world.hosts.values():
+        host.signal(signal.SIGSTOP)
+    for host in world.hosts.values():
+        host.switch_off()
+        unmount(host.root.folder)
+        unmount(host.data.folder)
+    world.clients.save()
+    command(
+        "tar", "--create", "--sparse", "--exclude=*.log", "--exclude=*.sock", "-f", saved, "-C", folder, "."
+    )
+
+
+def run(seed: int, folder: Path, programs: Path, version: str, saved: Path, without_fix: str) -> Result:
     planned = plan(seed)
-    command("mount", "-t", "tmpfs", "faults", folder)
+    command("tar", "--extract", "-f", saved, "-C", folder)
     world = World(folder, programs, version, planned.setup, seed, without_fix)
     result = Result(seed, planned.opening, planned.setup.size)
     schedule = Schedule(world, result)
@@ -216,7 +234,9 @@ def run(seed: int, folder: Path, programs: Path, version: str, without_fix: str)
     if result.failures:
         result.outcome = "failed"
     said = re.split(r"\n(?= *\d+\.\d )", (folder / "agents.log").read_text().rstrip())
-    lines = [line for line in world.timeline + said if re.match(r" *\d+\.\d ", line)]
+    lines = [
+        line.replace(f"{folder}/", "") for line in world.timeline + said if re.match(r" *\d+\.\d ", line)
+    ]
     result.timeline = sorted(lines, key=lambda line: float(line.split()[0]))
     for path in sorted(folder.glob("?/etcd.log")) if result.failures else []:
         complaints = [line[:400] for line in path.read_text().splitlines() if re.search("panic|fatal", line)]
@@ -225,5 +245,10 @@ def run(seed: int, folder: Path, programs: Path, version: str, without_fix: str)
 
 
 if __name__ == "__main__":
-    number, place, etcd, etcd_version, fix = sys.argv[1:]
-    print(json.dumps(asdict(run(int(number), Path(place), Path(etcd), etcd_version, fix))), flush=True)
+    action, number, place, etcd, etcd_version, archive, fix = sys.argv[1:]
+    command("mount", "-t", "tmpfs", "faults", place)
+    arguments = Path(place), Path(etcd), etcd_version, Path(archive)
+    if action == "found":
+        found(plan(int(number)).setup, *arguments)
+    else:
+        print(json.dumps(asdict(run(int(number), *arguments, fix))), flush=True)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from sternpost.agent.spec import Store
 from sternpost.config.etcd import Etcd, Member
@@ -52,7 +53,8 @@ class World:
             "-addext",
             f"subjectAltName=IP:127.0.0.1,{addresses}",
         ]
-        subprocess.run([*request.split(), *files], cwd=folder, check=True, capture_output=True)
+        if not (folder / "tls.key").exists():
+            subprocess.run([*request.split(), *files], cwd=folder, check=True, capture_output=True)
         command("ip", "link", "set", "lo", "up")
         self.hosts: dict[str, Host] = {}
         self.wanted: list[str] = []
@@ -86,6 +88,11 @@ class World:
         for name in new:
             self.hosts[name].boot()
             self.clients.write_to(name, self.hosts[name].address)
+
+    def answers(self) -> list[dict[str, Any]]:
+        return [
+            one for host in self.hosts.values() if host.is_on and (one := self.clients.answer(host.address))
+        ]
 
     def store_of(self, name: str) -> Path:
         return self.store if self.setup.is_store_shared else self.hosts[name].root.folder / "var/backups"
