@@ -32,7 +32,7 @@ def _counts(results: list[Result]) -> dict[str, int]:
 def main(
     schedules: Annotated[int | None, typer.Option(min=1, help="Default: 500, or 1 with --seed.")] = None,
     seed: Annotated[int | None, typer.Option(help="The first schedule's. The others count on.")] = None,
-    jobs: Annotated[int, typer.Option(min=1, help="They mostly wait.")] = 5 * (os.cpu_count() or 1),
+    jobs: Annotated[int, typer.Option(min=1, help="They often wait.")] = 3 * (os.cpu_count() or 1),
     without_fix: Annotated[str, typer.Option(help=f"Takes a safeguard out: {', '.join(FIXES)}.")] = "",
 ) -> None:
     if without_fix not in ("", *FIXES):

@@ -55,7 +55,7 @@ class Clients:
         self._tls.load_cert_chain(world / "tls.crt", world / "tls.key")
         self._to = functools.cache(functools.partial(Connection, self._tls))  # for the main thread
         self._saved = world / "writes.json"
-        earlier = json.loads(self._saved.read_text()) if self._saved.exists() else [[], [], 1]
+        earlier: Any = json.loads(self._saved.read_text()) if self._saved.exists() else [[], [], 1]
         self.writes = [Write(*one) for one in earlier[0]]
         self.voters: set[int] = set(earlier[1])  # the id of every member that was ever seen to vote
         self.is_paused, self._compacts, self._numbers = False, compacts, itertools.count(earlier[2])

@@ -77,7 +77,7 @@ class Host:
             self._init = subprocess.Popen(
                 [sys.executable, "-m", "lab.faults.init", self.folder],
                 cwd=CHECKOUT,
-                env={"PATH": "/usr/bin:/bin", "GOMAXPROCS": "1"},
+                env={"PATH": "/usr/bin:/bin", "GOMAXPROCS": "1", "GOGC": "400"},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=log,

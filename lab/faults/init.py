@@ -122,7 +122,7 @@ class Unit:
             return
         with contextlib.suppress(FileNotFoundError), (HOST / "etcd.log").open("a") as log:
             lines = Path(self.values("EnvironmentFile")[0]).read_text().split()
-            env = dict(line.split("=", 1) for line in lines) | {"GOMAXPROCS": "1"}
+            env = dict(line.split("=", 1) for line in lines) | {"GOMAXPROCS": "1", "GOGC": "400"}
             command = ["/usr/bin/env", *shlex.split(self.values("ExecStart")[0])]
             self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
             (HOST / "etcd.pid").write_text(str(self.process.pid))

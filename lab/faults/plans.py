@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from .world import Setup
 
 UNTIL_THE_END, FOR_GOOD = 999.0, -1.0
-# What the agents say or write in the middle of a rebuild, a join and a change of members.
+# What the agents say or write in the middle of a rebuild, a join and a change of members, in order.
 _OF_REBUILD = (
     *("no quorum has data$|ordered to", "proposes to", "wrote offered-from", "starts epoch"),
     *("starting epoch . from", "wrote sternpost-stamp", "set the old data aside", "wrote record.json"),
 )
-_OF_JOIN = ("added as a learner", "wrote start.env", "promoted", "saved the backup")
+_OF_JOIN = ("added as a learner", "wrote start.env", "catching up", "promoted", "saved the backup")
 _OF_CHANGE = ("admitting|removing", "removing|moving the leadership|added as", *_OF_JOIN)
 _ANYWHERE = (
     *("kill", "kill agent", "kill etcd", "pause", "power cut", "power cut", "wipe", "wipe", "reinstall"),
@@ -60,7 +60,7 @@ def _openings(chance: random.Random) -> dict[str, list[Event]]:
         "retired survivor": [Event("replace a member"), Event("reinstall", "all", after=1)],
         # Narrow windows, which chance alone would seldom hit.
         "empty learner": [
-            Event("restore"),
+            chance.choice([Event("restore"), Event("wipe", "majority"), Event("wipe", "majority")]),
             Event("cut outward", "seed", lasts=6, after=20, moment="added as a learner"),
             Event("reinstall", "seed", after=2),
         ],
@@ -99,14 +99,16 @@ def plan(seed: int) -> Plan:
     moments = {"quiet": (), "lose one": _OF_JOIN, "change members": _OF_CHANGE}.get(
         opening, _OF_REBUILD + _OF_JOIN
     )
-    for _ in range(chance.randint(2, 4) if len(events) < 2 else chance.randint(0, 2)):
+    count = chance.randint(2, 4) if len(events) < 2 else chance.randint(0, 2)
+    ahead = sorted(chance.choices(moments, k=count), key=moments.index) if moments else [""] * count
+    for coming in ahead:
         what = chance.choice(_ANYWHERE + (_OF_SHARED_STORE if is_shared else ()))
-        moment = chance.choice(moments) if moments and chance.random() < 0.65 else ""
+        moment = coming if chance.random() < 0.75 else ""
         whom = chance.choice(
             ["one", "one", "majority", *(["speaker", "speaker", "seed"] if moment else ["all"])]
         )
         lasts = chance.choice([0.3, 0.3, 2, 5, UNTIL_THE_END])
-        events.append(Event(what, whom, lasts, 5 if moment else chance.uniform(0, 2), moment))
+        events.append(Event(what, whom, lasts, 10 if moment else chance.uniform(0, 2), moment))
     kinds = [event.what for event in events]
     if "old copy" in kinds and "copy disks" not in kinds:
         events[:0] = [Event("copy disks", "all"), Event("nothing", after=4)]

@@ -15,7 +15,7 @@ def joining_is_a_source() -> None:
     from sternpost.agent.etcd import disk
 
     new_stamp = disk.new_stamp
-    _replace(disk, "new_stamp", lambda lineage, is_complete: new_stamp(lineage, True))
+    _replace(disk, "new_stamp", lambda owner, lineage, is_complete: new_stamp(owner, lineage, True))
 
 
 def epoch_alone_is_the_lineage() -> None:

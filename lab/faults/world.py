@@ -20,7 +20,7 @@ from .clients import Clients
 from .disks import command
 from .host import Host
 
-GRACE_SECONDS, BACKUP_SECONDS = 2, 12
+GRACE_SECONDS, BACKUP_SECONDS = 2, 20
 
 
 @dataclass(frozen=True)

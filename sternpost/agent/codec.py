@@ -33,10 +33,10 @@ def _decode(kind: Any, data: Any) -> Any:
     if origin is list:
         return [_decode(arguments[0], item) for item in data]
     if origin is dict:
-        return {key: _decode(arguments[1], item) for key, item in data.items()}
+        return {key: _decode(arguments[1], item) for key, item in dict(data).items()}
     if isinstance(kind, type) and is_dataclass(kind):
         hints = _hints(kind)
-        return kind(**{key: _decode(hints[key], item) for key, item in data.items() if key in hints})
+        return kind(**{key: _decode(hints[key], item) for key, item in dict(data).items() if key in hints})
     return data
 
 

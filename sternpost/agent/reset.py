@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from . import install, paths, state
-from .etcd import catalog, disk
+from .etcd import catalog, disk, stores
 from .kube import node
 from .spec import ROLES, Role, Spec
 from .system import FinalError, read_file, run, say
@@ -46,6 +46,7 @@ def _remove(spec: Spec, shared: set[str]) -> None:
         disk.set_aside("reset")
         disk.forget()
         catalog.forget_floor()
+        stores.forget_directory()
         # Only our own folder: one that the user named may be shared with the members that remain.
         folder = Path(spec.etcd.store.directory)
         if folder.parent == paths.BACKUPS and folder.exists():

@@ -143,3 +143,5 @@ def _export(deployment: Deployment, target: Path) -> None:
     except OSError as error:
         raise StepError(f"{target} cannot be created: {error.strerror}") from None
     typer.echo(f"Wrote {target}. It opens the cluster and its backups: keep it in a vault, apart from them.")
+    if deployment.members and "backupKey" not in deployment.restore_keys:
+        say("The backups have no key of their own yet. Export the keys again after the next `pulumi up`.")

@@ -32,7 +32,7 @@ def restore(
         bool,
         typer.Option(
             "--freshest",
-            help="Use the freshest data or signed backup that can be read now, and give up the rest.",
+            help="Use the freshest of the members' data and the signed backups. Skips a failing store.",
         ),
     ] = False,
     without: Annotated[
@@ -118,7 +118,7 @@ def consequences(member: str, chosen: Json | None, reports: Mapping[str, Json], 
     else:
         lines = [
             "etcd will be rebuilt from the freshest member's data or signed backup that can be read now.",
-            "Lost: every later write, even if a disk or store that cannot be read now still holds it.",
+            "Lost: every later write, even if a host or store that is left out still holds it.",
         ]
     if gone:
         lines.append(

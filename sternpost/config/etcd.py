@@ -56,7 +56,8 @@ class Backup(Store):
     max_size_gib: int | None = Field(
         None,
         ge=1,
-        description="The most room that this stack's backups take in a store. "
+        description="Beyond this size, the oldest of this stack's signed backups go, the last of each epoch "
+        "after all others. The newest and the last that passed its test always stay. "
         "Default: a quarter of a directory's file system, or 100 GiB in a bucket.",
     )
 

@@ -47,6 +47,7 @@ class Source:
     revision: int = 0
     proof: Proof | None = None  # at a revision that is known to be committed
     sha256: str = ""  # of its snapshot
+    is_witness: bool = True  # known to be no mere copy of another member's database
 
     @property
     def position(self) -> tuple[Lineage, int, int]:
@@ -131,6 +132,7 @@ class Answer:
     offer: Offer | None = None
     is_failing: bool = False  # at its own part of a rebuild, as with a full disk
     hashes: Agreement = "unknown"
+    is_witness: bool = False  # its database is known to be no mere copy of another member's
     protocol: int = 1
     # For people.
     waiting: str = ""

@@ -4,9 +4,10 @@ import contextlib
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from .. import paths
 from ..spec import Spec
 from ..system import StepError
-from . import hashes, health, running
+from . import disk, hashes, health, running
 from .answers import Agreement
 from .choosing import restore_command
 from .client import Etcd, Status
@@ -58,7 +59,9 @@ class Audit:
             if self._last:
                 self._follow(spec, status, self._last, before)
         is_alarmed = any("CORRUPT" in error for error in status.errors)
-        is_in_doubt = is_disputed or is_alarmed or self.agreement != "agree"
+        # Its database was replaced, as by a defragmentation, although all were there to compare it with.
+        is_new = self._last and self._last.is_unanimous and not disk.is_witness(paths.ETCD_DATA)
+        is_in_doubt = is_disputed or is_alarmed or is_new or self.agreement != "agree"
         pause = (
             min(INTERVAL_SECONDS, max(_DOUBT_SECONDS, 3 * self._took)) if is_in_doubt else INTERVAL_SECONDS
         )
@@ -66,6 +69,8 @@ class Audit:
             self._began, self._pending = time.monotonic(), self._pool.submit(hashes.compare, spec.address)
 
     def _follow(self, spec: Spec, status: Status, now: Comparison, before: Comparison | None) -> None:
+        if now.is_unanimous:
+            disk.note_agreement()
         if now.condemns(spec.name):
             if not (before and before.condemns(spec.name)):
                 self._began = 0  # once more, at once

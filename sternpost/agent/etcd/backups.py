@@ -97,6 +97,8 @@ def keep_start(spec: Spec, source: Source, snapshot: Path) -> None:
 def _save(spec: Spec, reason: str, source: Source, snapshot: Path, earlier: list[Backup]) -> Backup:
     assert spec.etcd
     now, last = int(time.time()), last_taken(earlier)
+    while any(one.taken_at == now for one in earlier):  # a name is never used twice
+        now += 1
     backup = Backup(
         archive.name_for(now, reason, spec.owner, source.lineage.epoch, source.revision),
         *(now, reason, spec.owner, source.revision, source.lineage, source.term, source.proof, source.sha256),

@@ -102,8 +102,10 @@ def _cross_examine(seed: str, best: Source, offers: Offers, without: list[str]) 
         backups = {one.name: one.proof for one in witnesses if one.kind == "backup"}
         if own is None or not (rivals := sorted(_contradicting(own, members | backups))):
             continue
-        [(leading, votes)] = Counter(proof for proof in members.values() if proof).most_common(1)
-        if votes < quorum(len(offers)) or leading.compacted != own.compacted:
+        voting = [members[one.name] for one in witnesses if one.name in members and one.is_witness]
+        leading, votes = (Counter(filter(None, voting)).most_common(1) or [(own, 0)])[0]
+        # Alone, a survivor is no majority against a backup.
+        if votes < max(2, quorum(len(offers))) or leading.compacted != own.compacted:
             why = f"the {best} differs from {', '.join(rivals)} at revision {revision}, with no majority"
             return Choice(refusal=why, commands=[restore_command(name, without) for name in [seed, *rivals]])
         if leading != own:

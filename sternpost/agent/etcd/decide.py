@@ -230,7 +230,7 @@ def _without_leader(me: Answer, heard: Answers, rules: Rules, new_id: str) -> De
         is_long = me.leaderless_seconds > 3 * rules.grace_seconds
         return _wait(me, heard, "no leader, though a quorum has its data", needs_person=is_long)
     if not rules.automatic:
-        why = "no quorum has data, and etcd.recovery is manual: run `sternpost restore`"
+        why = "no quorum has data, and etcd.recovery is manual: run `sternpost restore --freshest`"
         return _wait(me, heard, why, needs_person=True)
     if any(heard[name].leaderless_seconds < rules.grace_seconds for name in members):
         return _wait(me, heard, "no quorum has data; recovery starts after the grace period")

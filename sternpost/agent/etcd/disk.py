@@ -4,7 +4,6 @@ The data folder holds a stamp, which moves with it, and the root disk holds a co
 while the two are equal. So neither another lineage's data nor an old copy of this one's can run.
 """
 
-import contextlib
 import json
 import os
 import secrets
@@ -24,6 +23,7 @@ T = TypeVar("T")
 
 _RECORD = paths.ETCD_DISK / "record.json"
 _SET_ASIDE = paths.ETCD_DISK / "set-aside"
+_AGREED = "sternpost-agreed"
 # On the root disk, so that a wiped or missing data disk does not look like one that never held a cluster.
 _KNOWN_EPOCH = state.folder("etcd") / "known-epoch"
 MOUNT = state.folder("etcd") / "data-mount"
@@ -39,6 +39,7 @@ class Stamp:
     revision: int = 0  # the data holds at least this
     is_complete: bool = False  # it has caught up once, and so may be a source
     is_condemned: bool = False
+    owner: str = ""  # a host that was reset still has the data of its last cluster
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,22 @@ def _load(kind: type[T], path: Path) -> T | None:
     return None if text is None else decode(kind, dict(json.loads(text)))
 
 
-def has_log() -> bool:
+def _names_in(folder: Path) -> list[str]:
     try:
-        return any(name.endswith(".wal") for name in os.listdir(paths.ETCD_DATA / "member/wal"))
+        return os.listdir(folder)
     except FileNotFoundError:  # any other error proves nothing
+        return []
+
+
+def has_log() -> bool:
+    return any(name.endswith(".wal") for name in _names_in(paths.ETCD_DATA / "member/wal"))
+
+
+def takes_writes() -> bool:
+    folders = [folder for folder in (paths.ETCD_DISK, paths.STATE) if os.path.exists(folder)]
+    try:
+        return all(os.access(one, os.W_OK) and shutil.disk_usage(one).free > 1 << 20 for one in folders)
+    except OSError:
         return False
 
 
@@ -100,7 +113,9 @@ def _read_disk(blank: Record, allowed: Stamp) -> Record:
     else:
         is_stamp_lost = not stamp and bool(stored.stamp)
         # Format 1 has no stamp. Its learners are known by not being among their own voters.
-        first = Stamp(Lineage(epoch=stored.epoch), "first", is_complete=stored.name in stored.voters)
+        first = Stamp(
+            Lineage(epoch=stored.epoch), "first", 0, stored.name in stored.voters, owner=stored.owner
+        )
         stamp = stamp or stored.stamp or first
         known = max(known, stamp.lineage)
         state: DataState = "holding" if stamp.is_complete else "joining"
@@ -130,6 +145,13 @@ def _is_mounted(spec: Spec, record: Record, allowed: Stamp) -> bool:
     mount = read_file(MOUNT)
     is_moved = record.stamp is not None and record.stamp.copy == allowed.copy and record.state == "holding"
     return not mount or mount in mounts.mounted() or is_moved
+
+
+def missing_mount(spec: Spec) -> str:
+    """One that this host only remembers, and so can be made to forget."""
+    assert spec.etcd
+    mount = read_file(MOUNT) or ""
+    return "" if spec.etcd.own_disk or mount in mounts.mounted() else mount
 
 
 def update(spec: Spec, **changes: Any) -> Record:
@@ -163,8 +185,8 @@ def has_run(lineage: Lineage) -> bool:
     return bool(allowed and allowed.copy and allowed.lineage == lineage)
 
 
-def new_stamp(lineage: Lineage, is_complete: bool) -> Stamp:
-    return Stamp(lineage, secrets.token_hex(8), is_complete=is_complete)
+def new_stamp(owner: str, lineage: Lineage, is_complete: bool) -> Stamp:
+    return Stamp(lineage, secrets.token_hex(8), is_complete=is_complete, owner=owner)
 
 
 def allow_start(stamp: Stamp, members: str) -> None:
@@ -193,11 +215,37 @@ def condemn(folder: Path) -> None:
         write_file(folder / paths.ETCD_STAMP.name, encode(replace(stamp, is_condemned=True)))
 
 
+def _database_id(folder: Path) -> str:
+    return str((folder / "member/snap/db").stat().st_ino)
+
+
+def note_agreement() -> None:
+    _write_if_changed(paths.ETCD_DATA / _AGREED, _database_id(paths.ETCD_DATA))
+
+
+def is_witness(folder: Path) -> bool:
+    """Whether this very database file has once agreed with all voters.
+
+    A leader replaces the file of a member that lags with its own, which must not double the leader's vote.
+    """
+    try:
+        return read_file(folder / _AGREED) == _database_id(folder)
+    except OSError:
+        return False
+
+
 def copies(record: Record) -> dict[Path, Stamp]:
     """All data on this disk that was once whole, the freshest first as far as the stamps tell."""
     found = {paths.ETCD_DATA: record.stamp}
-    with contextlib.suppress(FileNotFoundError):
-        found |= {folder: _load(Stamp, folder / paths.ETCD_STAMP.name) for folder in _SET_ASIDE.iterdir()}
+    for folder in map(_SET_ASIDE.joinpath, _names_in(_SET_ASIDE)):
+        path = folder / paths.ETCD_STAMP.name
+        try:
+            if (stamp := _load(Stamp, path)) and stamp.owner == record.owner:
+                found[folder] = stamp
+        except NotADirectoryError:  # a file that somebody keeps here
+            pass
+        except (ValueError, TypeError):
+            raise OSError(f"{path} is damaged; move its folder away to give that data up") from None
     whole = {folder: stamp for folder, stamp in found.items() if stamp and stamp.is_complete}
     return dict(sorted(whole.items(), key=lambda item: (item[1].lineage, item[1].revision), reverse=True))
 

@@ -4,12 +4,13 @@ import contextlib
 import json
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from ..https import request
 from ..system import StepError
+from . import peers
 from .answers import Agreement, Proof, quorum
 from .client import PEER_TLS, Etcd, members_known_to, peer_url
 
@@ -21,10 +22,12 @@ _NUDGE = "/sternpost/compared"
 class Comparison:
     voters: list[str]
     proofs: Mapping[str, Proof]  # at one revision and compaction, of those who gave one
+    copies: Collection[str] = ()  # voters that may only repeat another, and so settle no dispute
 
     @property
     def majority(self) -> Proof | None:
-        votes = Counter(self.proofs[name] for name in self.voters if name in self.proofs)
+        voting = [name for name in self.voters if name in self.proofs and name not in self.copies]
+        votes = Counter(self.proofs[name] for name in voting)
         return next((proof for proof, count in votes.items() if count >= quorum(len(self.voters))), None)
 
     @property
@@ -32,6 +35,10 @@ class Comparison:
         if len(set(self.proofs.values())) > 1:
             return "differ"
         return "agree" if self.majority else "unknown"
+
+    @property
+    def is_unanimous(self) -> bool:
+        return all(map(self.clears, self.voters))
 
     def clears(self, name: str) -> bool:
         return self.majority is not None and self.proofs.get(name) == self.majority
@@ -65,7 +72,11 @@ def compare(address: str, learner: Mapping[str, str] | None = None) -> Compariso
     if not proofs:
         with contextlib.suppress(StepError):
             etcd.put(_NUDGE, "")
-    return Comparison(list(voters), {name: one for name, one in proofs.items() if one.compacted == compacted})
+    proofs = {name: one for name, one in proofs.items() if one.compacted == compacted}
+    if len({proofs[name] for name in voters if name in proofs}) < 2:
+        return Comparison(list(voters), proofs)
+    witnesses = [name for name, answer in peers.ask(voters).items() if answer.is_witness]
+    return Comparison(list(voters), proofs, voters.keys() - witnesses)
 
 
 def _proof_of(address: str, cluster_id: str, revision: int) -> Proof | None:

@@ -39,7 +39,7 @@ def join(spec: Spec, serving: list[str]) -> None:
     wait_for("the others to list it", lambda: _is_listed_by_all(member_id, members), 10, pause=0.1)
     disk.set_aside(record.state)
     disk.hand_to_etcd()
-    stamp = disk.new_stamp(record.known, is_complete=False)
+    stamp = disk.new_stamp(spec.owner, record.known, is_complete=False)
     disk.update(
         spec,
         state="joining",
@@ -69,7 +69,10 @@ def _is_listed_by_all(member_id: str, members: list[Member]) -> bool:
 
 
 def has_wrong_id(record: disk.Record) -> bool:
-    return record.state == "joining" and wal.member_id(paths.ETCD_DATA / "member/wal") != record.member_id
+    try:
+        return record.state == "joining" and wal.member_id(paths.ETCD_DATA / "member/wal") != record.member_id
+    except (ValueError, LookupError):  # its log is damaged, and a learner loses nothing by starting over
+        return True
 
 
 def promote(spec: Spec, record: disk.Record, serving: list[str]) -> hashes.Comparison:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from .. import paths, state
 from ..spec import Spec
-from ..system import StepError, read_file, say
+from ..system import StepError, say
 from . import disk, joining, offers, orders, peers, running, seeding
 from .answers import PROTOCOL, Answer, Order, Proposal
 from .auditing import Audit
@@ -30,7 +30,7 @@ class Agent:
     addresses: dict[str, str] = field(default_factory=dict)
     heard: dict[str, Answer] = field(default_factory=dict)
     audit: Audit = field(default_factory=Audit)
-    is_failing: bool = False
+    failed: str = ""  # the last action, if this host is why it failed
     refused: Decision | None = None
     waiting: str = ""
     commands: list[str] = field(default_factory=list)
@@ -56,8 +56,9 @@ class Agent:
             leaderless_seconds=time.monotonic() - self.led_at,
             proposal=record.proposal,
             offer=record.offer,
-            is_failing=self.is_failing,
+            is_failing=self.failed in _REBUILDING or not disk.takes_writes(),
             hashes=self.audit.agreement,
+            is_witness=disk.is_witness(paths.ETCD_DATA),
             protocol=PROTOCOL,
             waiting=self.waiting,
             holds=self.holds,
@@ -114,16 +115,16 @@ class Agent:
         try:
             self.act(decision, me, order)
         except (StepError, OSError) as error:
-            self.is_failing = decision.action in _REBUILDING and not isinstance(error, StoreError)
+            self.failed = "" if isinstance(error, StoreError) else decision.action
             self.report(str(error), decision.commands)
             raise
-        self.is_failing = False
+        self.failed = ""
         return decision == Decision("run") and me.has_leader and not self.audit.is_busy
 
     def show(self, decision: Decision, me: Answer) -> None:
-        if decision.action in ("join", "offer", "prove", "seed"):  # these keep their last failure on show
-            return
-        if me.state == "no-disk" and (mount := read_file(disk.MOUNT)):
+        if decision.action in ("join", "offer", "prove", "seed", self.failed):
+            return  # its last failure stays on show
+        if me.state == "no-disk" and (mount := disk.missing_mount(self.spec)):
             self.report(f"{decision.why}; mount {mount} or, if it is gone for good, delete {disk.MOUNT}")
         elif decision == Decision("run") and not me.has_leader:
             self.report("catching up as a learner" if me.state == "joining" else "etcd has no leader yet")
@@ -174,14 +175,20 @@ class Agent:
                 disk.update(spec, offer=None)
             case "seed" if proposal:
                 seeding.seed(spec, proposal)
-            case "release" | "refuse":
-                disk.update(spec, proposal=None, offer=None)
-                offers.OFFERED.unlink(missing_ok=True)
-                self.led_at = time.monotonic()  # a new attempt waits for a new grace period
-                if decision.action == "refuse":
-                    self.refused = decision
-                    if order and (not me.proposal or _is_ordered_by(me.proposal, order)):
-                        orders.refuse("; try ".join([decision.why, *decision.commands]))
+            case "release":
+                self.release()
+            case "refuse":
+                self.refused = decision
+                # An order to found that comes late must not undo the rebuild that is under way.
+                if not (order and me.proposal) or _is_ordered_by(me.proposal, order):
+                    self.release()
+                if order:
+                    orders.refuse("; try ".join([decision.why, *decision.commands]))
+
+    def release(self) -> None:
+        disk.update(self.spec, proposal=None, offer=None)
+        offers.OFFERED.unlink(missing_ok=True)
+        self.led_at = time.monotonic()  # a new attempt waits for a new grace period
 
     def accept(self, proposal: Proposal, me: Answer, order: Order | None) -> None:
         disk.stop_etcd()

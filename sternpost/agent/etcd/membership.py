@@ -69,6 +69,7 @@ def grow(spec: Spec, offline: list[str]) -> None:
                     held.require()
                     _remove(spec, member)
             for name, address in new.items():
+                held.require()
                 say(f"admitting {name}")
                 etcd.put(ADMITTED + name, address)
     but = [*offline, *(member.name for member in departing)]

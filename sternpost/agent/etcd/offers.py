@@ -139,14 +139,18 @@ class _Search:
         self.offer = replace(self.offer, source=source, proofs={})
 
     def try_disk(self, known: Lineage | None, is_condemned: bool = False) -> None:
-        """With `known`, nothing that a restore has given up."""
+        """With `known`, nothing that a restore has given up. Without, a person means its latest data."""
         record = disk.read(self.spec)
         if record.state in ("no-disk", "foreign"):
             raise StepError("its disk cannot be read")
         witness = self.offer.witness
         prove_at = [witness.proof.revision] if witness and witness.proof else []
-        for folder, stamp in disk.copies(record).items():
+        copies = disk.copies(record)
+        latest = max((stamp.lineage for stamp in copies.values()), default=None)
+        for folder, stamp in copies.items():
             best = self.offer.source
+            if not known and stamp.lineage != latest:
+                continue
             if stamp.is_condemned != is_condemned or (best and best.lineage > stamp.lineage):
                 continue
             if known and not may_be_kept(stamp.lineage, known):  # spares a replay
@@ -157,6 +161,7 @@ class _Search:
                 source = Source(
                     *("survivor", self.spec.name, stamp.lineage, found.term, found.revision, proof),
                     sha256=archive.checksum(_CANDIDATE),
+                    is_witness=disk.is_witness(folder),
                 )
                 if not (known and is_given_up(source, known)) and (
                     not best or source.position > best.position

@@ -19,7 +19,7 @@ def keep_running(spec: Spec, status: Status | None, serving: list[str], leaderle
     if record.state not in ("holding", "joining"):
         return
     if joining.has_wrong_id(record):
-        give_up(spec, "stale", "it started under the id that was removed")
+        give_up(spec, "stale", "its log does not bear the id that it was given")
         return
     if status and status.leader and not status.is_learner:
         _while_voting(spec, record, status)
@@ -69,7 +69,15 @@ def _diagnose(spec: Spec) -> None:
     except scratch.DamagedError as error:
         give_up(spec, "damaged", str(error))
         return
-    raise StepError(f"etcd keeps stopping although its data is sound: {last_words('etcd', 4)}")
+    raise StepError(f"etcd keeps stopping although its data is sound: {last_complaint()}")
+
+
+def last_complaint() -> str:
+    """etcd follows a bad flag with pages of usage."""
+    lines = last_words("etcd", 600).splitlines()
+    causes = ("flag provided but", "invalid value", '"level":"fatal"', '"level":"panic"', "failed to verify")
+    complaints = [line for line in lines if any(cause in line for cause in causes)]
+    return (complaints or lines or ["it logged nothing"])[-1][:400]
 
 
 def give_up(spec: Spec, new_state: DataState, why: str) -> None:

@@ -36,7 +36,9 @@ def seed(spec: Spec, proposal: Proposal) -> None:
         *([] if source.kind == "empty" else [f"--bump-revision={bump}", "--mark-compacted"]),
         timeout=3600,
     )
-    write_file(restored / paths.ETCD_STAMP.name, encode(disk.new_stamp(lineage, is_complete=True)))
+    write_file(
+        restored / paths.ETCD_STAMP.name, encode(disk.new_stamp(spec.owner, lineage, is_complete=True))
+    )
     run("sync", "--file-system", restored, timeout=3600)
     if source.kind != "empty":
         apart("etcd-keep-start", encode(source))  # a store that fails does not hold up the cluster

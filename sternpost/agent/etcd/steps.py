@@ -7,9 +7,9 @@ from functools import partial
 
 from .. import claims, install, lock, state
 from ..spec import Spec, Store
-from ..system import FinalError, StepError, is_running, last_words, run, say, unit_facts, wait_for
+from ..system import FinalError, StepError, is_running, run, say, unit_facts, wait_for
 from ..versions import refuse_unsafe_step
-from . import backups, disk, health, membership, orders, peers
+from . import backups, disk, health, membership, orders, peers, running
 from .answers import Order
 
 _SERVING_SECONDS = 120
@@ -133,17 +133,9 @@ def _restart(spec: Spec) -> None:
         assert spec.etcd
         unit = unit_facts("etcd")
         if unit["SubState"] == "auto-restart" or int(unit["NRestarts"]):
-            raise FinalError(f"etcd does not stay up: {_first_complaint()}")
+            raise FinalError(f"etcd does not stay up: {running.last_complaint()}")
         if (version := health.serving(spec.address).version) != spec.etcd.version:
             raise FinalError(f"etcd {version} runs, not {spec.etcd.version}")
         return True
 
     wait_for(f"{spec.name} to serve again", serves, _SERVING_SECONDS, pause=0.2)
-
-
-def _first_complaint() -> str:
-    """etcd follows a bad flag with pages of usage."""
-    lines = last_words("etcd", 600).splitlines()
-    causes = ("flag provided but", "invalid value", '"level":"fatal"', '"level":"panic"', "failed to verify")
-    complaints = [line for line in lines if any(cause in line for cause in causes)]
-    return (complaints or lines or ["it logged nothing"])[-1][:400]

@@ -7,9 +7,11 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from .. import mounts, paths, state
 from ..environment import proxied
@@ -21,10 +23,40 @@ _PART_BYTES = 16 << 20
 _MARKER = ".sternpost-store"
 # The directory in which this host has seen the marker. Without it there, the store is missing, not empty.
 _SEEN = state.folder("etcd") / "backup-directory"
+_SEEN_WITH_DATA = paths.ETCD_DISK / "backup-directory"  # for a store that outlives the root disk
+_ANSWER_SECONDS, _TRANSFER_SECONDS = 20, 1800
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class StoreError(StepError):
     """The store cannot be used, which says nothing about what it holds."""
+
+
+def _within(seconds: Callable[[], float]) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """A hard NFS mount whose server is gone never fails, so the call is left behind in a thread."""
+
+    def decorate(method: Callable[P, T]) -> Callable[P, T]:
+        def limited(*arguments: P.args, **options: P.kwargs) -> T:
+            outcome: Future[T] = Future()
+
+            def work() -> None:
+                try:
+                    outcome.set_result(method(*arguments, **options))
+                except BaseException as error:
+                    outcome.set_exception(error)
+
+            threading.Thread(target=work, daemon=True).start()
+            if not wait([outcome], seconds()).done:
+                raise StoreError(f"the backup store did not answer in {seconds():.0f} s")
+            return outcome.result()
+
+        return limited
+
+    return decorate
+
+
+_promptly, _patiently = _within(lambda: _ANSWER_SECONDS), _within(lambda: _TRANSFER_SECONDS)
 
 
 class Directory:
@@ -34,7 +66,10 @@ class Directory:
     @contextlib.contextmanager
     def _present(self) -> Iterator[None]:
         try:
-            if read_file(_SEEN) == self.address and not (self.folder / _MARKER).exists():
+            if (
+                self.address in map(read_file, (_SEEN, _SEEN_WITH_DATA))
+                and not (self.folder / _MARKER).exists()
+            ):
                 raise StoreError(
                     f"the backup store {self.folder} is missing; mount it again or, if it is gone for good, "
                     "run `sternpost backup --new-store`"
@@ -47,17 +82,24 @@ class Directory:
     def outlives_host(self) -> bool:
         return mounts.mount_of(self.folder) != mounts.mount_of(paths.STATE)
 
+    @_promptly
     def create(self, anew: bool = False) -> None:
         with contextlib.nullcontext() if anew else self._present():
             if not (self.folder / _MARKER).exists():
                 self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 write_file(self.folder / _MARKER, "")
+        if anew:
+            forget_directory()
         self.remember()
 
+    @_promptly
     def remember(self) -> None:
         if read_file(_SEEN) != self.address and (self.folder / _MARKER).exists():
+            if self.outlives_host:
+                write_file(_SEEN_WITH_DATA, self.address)
             write_file(_SEEN, self.address)
 
+    @_promptly
     def list(self) -> dict[str, int]:
         """The size of each file that is named as a backup."""
         found = {}
@@ -68,6 +110,7 @@ class Directory:
         with self._present():  # and it did not go while we looked
             return found
 
+    @_promptly
     def heads(self, names: Iterable[str]) -> dict[str, bytes]:
         found = {}
         with self._present():
@@ -76,11 +119,13 @@ class Directory:
                     found[name] = file.read(HEAD_BYTES)
         return found
 
+    @_promptly
     def space(self) -> tuple[int, int]:
         """How much the backups may take by default, and how much is free."""
         usage = shutil.disk_usage(self.folder)
         return usage.total // 4, usage.free
 
+    @_patiently
     def save(self, name: str, file: Path, writer: str) -> None:
         # One name for each writer, so that what a power cut left behind is overwritten.
         partial = self.folder / f".partial-{writer}"
@@ -93,10 +138,12 @@ class Directory:
             finally:
                 partial.unlink(missing_ok=True)
 
+    @_patiently
     def fetch(self, name: str, target: Path) -> None:
         with self._present():
             shutil.copy(self.folder / name, target)
 
+    @_promptly
     def delete(self, name: str) -> None:
         with self._present():
             (self.folder / name).unlink(missing_ok=True)
@@ -183,6 +230,11 @@ class Bucket:
     def delete(self, name: str) -> None:
         with self._client() as s3:
             s3.delete_object(**self._key(name))
+
+
+def forget_directory() -> None:
+    for path in (_SEEN, _SEEN_WITH_DATA):
+        path.unlink(missing_ok=True)
 
 
 def open_store(store: Store) -> Directory | Bucket:

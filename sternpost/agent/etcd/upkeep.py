@@ -21,10 +21,11 @@ def back_up() -> None:
 
     def is_due() -> bool:
         present = catalog.own(spec)
-        catalog.raise_floor(spec, present)
+        with contextlib.suppress(OSError):  # taking a backup is what makes room on a full disk
+            catalog.raise_floor(spec, present)
         last = backups.last_taken([one for one in present if one.lineage == record.known])
         # A clock that is wrong, here or where that one was taken, can only cause more backups.
-        return not last or not 0 <= time.time() - last.taken_at <= interval * 0.9
+        return not last or not -5 <= time.time() - last.taken_at <= interval * 0.9
 
     if is_due():
         if Etcd.at(spec.address).status().is_full:
