@@ -238,6 +238,15 @@ def reinstall(stack, *names):
             entries[name] |= stacks.entry(name) | {"generation": entries[name].get("generation", 1) + 1}
 
 
+def notes(stack):
+    return stack.kubectl("get", "secrets", "--selector=note", "-o", "name").split()
+
+
+def note(stack, name):
+    stack.kubectl("create", "secret", "generic", name, "--from-literal=word=kept")
+    stack.kubectl("label", "secret", name, "note=")
+
+
 def waiting_of(name):
     """The last thing that the member's agent said."""
     return Host(name).run("journalctl -u sternpost-member -o cat -n 1")

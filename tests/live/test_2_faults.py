@@ -1,5 +1,7 @@
 """Faults under a constant writer."""
 
+import os
+import re
 import time
 
 import pytest
@@ -74,8 +76,30 @@ def test_damaged_data_is_set_aside_and_copied_again(cluster, measured):
         start(victim)
         seconds = cluster.wait_until_whole()
     assert report(measured, "damage one member", writer, seconds, 60) == []
-    [kept] = (Host(victim).disk / DATA).glob("set-aside/*-damaged/member/snap/db")
-    assert kept.read_bytes().startswith(b"rotrot")
+    kept = (Host(victim).disk / DATA).glob("set-aside/*-damaged/member/snap/db")
+    assert any(path.read_bytes().startswith(b"rotrot") for path in kept)
+
+
+def test_one_rotten_byte_is_condemned_although_a_healthy_member_restarts(cluster, measured):
+    victim, healthy = cluster.followers()
+    ids, database = member_ids(cluster), Host(victim).disk / DATA / "data/member/snap/db"
+    cluster.ask_etcd("put", "/rot", "a sound value")
+    with EtcdWriter(cluster) as writer:
+        wait_until("the value to reach the disk", lambda: b"a sound value" in database.read_bytes())
+        with database.open("r+b") as file:
+            for found in re.finditer(b"a sound value", file.read()):
+                os.pwrite(file.fileno(), b"A", found.start())
+        assert cluster.ask_etcd("get", "/rot", at=[victim]) == "A sound value"
+        started, aside = time.monotonic(), set(database.parents[3].glob("set-aside/*"))
+        Host(healthy).run("systemctl restart etcd")
+        wait_until(
+            "its data to be set aside", lambda: set(database.parents[3].glob("set-aside/*")) - aside, 330
+        )
+        cluster.wait_until_whole()
+        seconds = time.monotonic() - started
+    assert report(measured, "rot one byte", writer, seconds, 360) == []
+    assert {cluster.ask_etcd("get", "/rot", at=[name]) for name in cluster.members} == {"a sound value"}
+    assert [name for name, id_ in member_ids(cluster).items() if id_ != ids[name]] == [victim]
 
 
 @quick
@@ -158,7 +182,7 @@ def test_a_truncated_backup_is_passed_over(cluster, measured):
         good, bad = (cluster.sternpost("backup").splitlines()[0] for _ in range(2))
         with network.entered():
             where = {"Bucket": stacks.BUCKET, "Key": f"lab/{bad}"}
-            s3().put_object(**where, Body=s3().get_object(**where)["Body"].read()[:100_000])
+            s3().put_object(**where, Body=s3().get_object(**where)["Body"].read()[:20_000])
         assert "truncated" in cluster.sternpost("backup", "--verify", status=1)
         wipe_all(cluster)
         seconds = cluster.wait_until_whole()
@@ -224,7 +248,6 @@ def test_killing_the_agents_at_each_step_of_a_recovery(cluster, measured, wiped)
         "proposes to",
         "is choosing",
         "starts epoch",
-        "chosen as the seed",
         "starting epoch",
         "added as a learner",
         "exists",

@@ -1,29 +1,23 @@
 """`sternpost backup` and `restore`, and a new stack from another's backup."""
 
+import signal
+import subprocess
 import time
 
 import pytest
 import yaml
 
-from lab import running, services, stacks
+from lab import network, running, services, stacks
 from lab.engine import Secret
 from lab.hosts import Host
 from lab.processes import wait_until
 from tests.live.clients import deploy_workload
-from tests.live.harness import kill, start, waiting_of, wipe
+from tests.live.harness import kill, note, notes, start, waiting_of, wipe
 
 pytestmark = pytest.mark.drill
 
 
-def notes(stack):
-    return stack.kubectl("get", "secrets", "--selector=note", "-o", "name").split()
-
-
-def note(stack, name):
-    stack.kubectl("create", "secret", "generic", name, "--from-literal=word=kept")
-    stack.kubectl("label", "secret", name, "note=")
-
-
+@pytest.mark.lab
 def test_restore_goes_back_to_a_backup_and_asks_first(cluster, measured):
     note(cluster, "before")
     name = cluster.sternpost("backup").splitlines()[0]
@@ -44,6 +38,28 @@ def test_restore_goes_back_to_a_backup_and_asks_first(cluster, measured):
     )
     cluster.kubectl("delete", "secret", "before")
     cluster.smoke()
+
+
+def test_a_second_restore_is_refused_and_an_interrupted_one_says_how_to_finish(cluster):
+    note(cluster, "once")
+    name = cluster.sternpost("backup").splitlines()[0]
+    command = [*network.ENTER, "sternpost", "restore", "--from", name, "--yes"]
+    where = {"env": cluster.project.env, "cwd": cluster.project.folder}
+    with subprocess.Popen(command, **where, stderr=subprocess.STDOUT, stdout=subprocess.PIPE) as first:
+        wait_until("the API servers to stop", lambda: not cluster.is_api_ready(), 120, pause=0.2)
+        first.send_signal(signal.SIGSTOP)  # so that it cannot finish meanwhile
+        try:
+            assert "is under way" in cluster.sternpost("restore", "--freshest", "--yes", status=2)
+        finally:
+            first.send_signal(signal.SIGINT)
+            first.send_signal(signal.SIGCONT)
+        said = first.communicate(timeout=300)[0].decode()
+    assert first.returncode == 130, said
+    [finish] = [line.split()[3:] for line in said.splitlines() if line.startswith("To finish: sternpost")]
+    cluster.sternpost(*finish, "--yes")
+    cluster.wait_until_whole()
+    assert notes(cluster) == ["secret/once"] and cluster.changes() == []
+    cluster.kubectl("delete", "secret", "once")
 
 
 def test_restore_serves_when_members_are_gone_for_good(cluster, labs):
@@ -131,7 +147,7 @@ def test_directory_backups_and_manual_recovery(labs):
     start(*stack.members)
     wait_until("the members to ask for a person", lambda: "recovery is manual" in waiting_of("etcd-a"), 60)
     time.sleep(10)
-    assert "run `sternpost restore`" in stack.sternpost("status", status=1)
+    assert "sternpost restore --freshest" in stack.sternpost("status", status=1)
     stack.sternpost("restore", "--yes")
     assert stack.is_etcd_whole() and stack.ask_etcd("get", "/kept") == "yes"
     for name in stack.members:

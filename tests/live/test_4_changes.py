@@ -36,6 +36,7 @@ def test_an_etcd_flag(cluster, measured):
     assert all("--snapshot-count=20000" in command_of(name, "etcd") for name in stacks.MEMBERS)
 
 
+@pytest.mark.lab
 def test_a_bad_etcd_flag_stops_at_the_first_member_and_its_revert_mends_it(cluster, measured):
     flags, before = cluster.config["etcd"].setdefault("extraArgs", {}), processes()
     with watched(cluster, measured, "a bad etcd flag, then its revert"):
@@ -63,6 +64,7 @@ def test_a_bad_api_server_flag_likewise(cluster, measured):
     assert restarted(before) == {("cp-a", "kube-apiserver")}
 
 
+@pytest.mark.lab
 def test_with_one_member_down_no_healthy_one_is_stopped(cluster):
     before, flags = processes(), cluster.config["etcd"].setdefault("extraArgs", {})
     kill("etcd-c")

@@ -1,0 +1,65 @@
+"""A cluster that an earlier release built, taken over by this code. It needs the repository's history."""
+
+import contextlib
+import json
+import subprocess
+
+import pytest
+
+from lab import engine
+from lab.hosts import Host
+from lab.layout import CHECKOUT
+from tests.live.clients import EtcdWriter, watched
+from tests.live.harness import note, notes, start, wipe
+
+pytestmark = pytest.mark.drill
+FIRST_RELEASE = "e99558c"
+
+
+@contextlib.contextmanager
+def run_by(release, stack, folder):
+    """The program, its local commands and the CLI are all that release's."""
+    archive = subprocess.check_output(["git", "archive", release], cwd=CHECKOUT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    now = stack.project
+    env = now.env | {"PYTHONPATH": str(folder)}
+    stack.project = engine.Project.create(now.folder, now.stack, env, folder, now.wrap)
+    yield
+    stack.project = engine.Project.create(now.folder, now.stack, now.env, CHECKOUT, now.wrap)
+
+
+def identity(stack):
+    return stack.ask_etcd("status").cluster_id, {one.name: one.id for one in stack.ask_etcd("members")}
+
+
+def record_format(name):
+    return json.loads(Host(name).run("cat /var/lib/sternpost-etcd/record.json")).get("format", 1)
+
+
+def test_the_first_releases_cluster_is_taken_over_and_its_backup_restored(labs, measured, tmp_path):
+    stack = labs.new("lab")
+    with run_by(FIRST_RELEASE, stack, tmp_path):
+        stack.up()
+        note(stack, "before")
+        old_backup = stack.sternpost("backup").splitlines()[0]
+    assert old_backup.endswith(".db") and {record_format(name) for name in stack.members} == {1}
+    note(stack, "after")
+    before = identity(stack)
+
+    assert [step for step in stack.changes() if "replace" in step[0] or "delete" in step[0]] == []
+    with EtcdWriter(stack) as writer, watched(stack, measured, "take over the first release's cluster"):
+        assert stack.reviewed_up() == {(name, "etcd") for name in stack.members}
+    assert writer.lost() == [] and identity(stack) == before
+    assert stack.wait_until_well()["recoveries"] == []
+
+    # At once, the cluster can recover unattended again: from a signed backup, and not from the old one.
+    wipe(*stack.members)
+    start(*stack.members)
+    stack.wait_until_whole()
+    assert notes(stack) == ["secret/after", "secret/before"]
+    assert ".db.gz" in stack.wait_until_well()["recoveries"][-1]["used"]
+
+    assert "not signed" in stack.sternpost("restore", "--from", old_backup, "--yes")
+    stack.wait_until_whole()
+    assert notes(stack) == ["secret/before"] and {record_format(name) for name in stack.members} == {2}
+    stack.smoke()
