@@ -34,7 +34,7 @@ def give_data(spec, lineage=FIRST, revision=9, is_complete=True):
     """As if this member had run up to that revision."""
     write_log(paths.ETCD_DATA)
     (paths.ETCD_DATA / "db").write_bytes(snapshot(revision))
-    stamp = replace(disk.new_stamp(lineage, is_complete), revision=revision)
+    stamp = replace(disk.new_stamp(spec.owner, lineage, is_complete), revision=revision)
     disk.allow_start(stamp, "etcd-a=url")
     disk.update(spec, state="holding", stamp=stamp, known=lineage, member_id="11", voters=spec.etcd.members)
     return stamp

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from sternpost.agent import lock, main, paths, state, system
 from sternpost.agent.codec import encode
 from sternpost.agent.etcd import client, hashes, peers
+from sternpost.agent.etcd.answers import Answer
 from sternpost.agent.etcd.client import Etcd, peer_url
 from sternpost.agent.https import UnreachableError
 from sternpost.agent.kube import api, node, static_pods
@@ -47,6 +48,11 @@ class Surroundings:
     def on(self, words, effect):
         """Once, in the next command or etcd call that begins so. If it returns text, a command fails."""
         self.hooks.append((words.split(), effect))
+
+    def make_witnesses(self):
+        """Every member's database has agreed with all others before."""
+        for address, name in self.members.items():
+            self.agents[address] = Answer(name, "abc", "holding", {}, is_witness=True)
 
     def unlock(self):
         self.machine.etcd.delete_all(lock.PREFIX)

@@ -1,5 +1,6 @@
 """When a member takes a backup, and what keeps it from saving one."""
 
+import errno
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from sternpost.agent.etcd import backups, catalog, disk, scratch, upkeep
 from sternpost.agent.etcd.answers import Proof
 from sternpost.agent.etcd.retention import DAY
 from sternpost.agent.etcd.stores import StoreError
-from sternpost.agent.system import StepError, alone
+from sternpost.agent.system import StepError, alone, write_file
 
 from .holdings import FIRST, NOW, SECOND, give_backup, give_data, give_plain_backup, snapshot
 from .surroundings import A, B, C
@@ -21,7 +22,8 @@ SAVE = "etcdctl snapshot save"
 
 
 @pytest.fixture(autouse=True)
-def serving(spec, clock, no_scratch_etcd):
+def serving(around, spec, clock, no_scratch_etcd):
+    around.make_witnesses()
     give_data(spec)
 
 
@@ -66,6 +68,13 @@ def test_data_that_rots_during_the_snapshot_feeds_no_backup(around, spec):
 def test_a_member_of_the_majority_backs_up_beside_a_suspect(around, spec):
     around.hashes[C] = 2
     assert backups.take(spec, "manual").proof.hash == 1
+
+
+def test_a_mere_copy_of_this_members_database_does_not_vouch_for_it(around, spec):
+    around.hashes = {A: 2, B: 2}
+    around.agents[B] = replace(around.agents[B], is_witness=False)
+    with pytest.raises(StepError, match="with no majority"):
+        backups.take(spec, "manual")
 
 
 @pytest.mark.parametrize(
@@ -123,6 +132,24 @@ def test_a_full_disk_is_pruned_before_the_snapshot(around, spec, monkeypatch):
     assert len(around.ran(SAVE)) == 1 and revisions(spec)[:4] == [9, 6, 5, 4]
 
 
+def test_the_timer_prunes_a_disk_that_is_too_full_to_note_the_newest_backup(machine, spec, monkeypatch):
+    def write_unless_full(*arguments):
+        if oldest.exists():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_file(*arguments)
+
+    oldest = give_backup(spec, 1, taken_at=1)
+    give_backup(spec, 2, taken_at=2)
+    machine.stage(replace(spec, etcd=replace(spec.etcd, max_backup_bytes=1)))
+    monkeypatch.setattr(catalog, "write_file", write_unless_full)
+    upkeep.back_up()
+    assert revisions(spec) == [9]
+
+
+def test_two_backups_in_one_second_have_two_names(spec):
+    assert backups.take(spec, "manual").name != backups.take(spec, "manual").name
+
+
 def test_a_tight_bound_keeps_the_newest_and_the_last_that_was_restored(spec):
     give_backup(spec, 1)
     backups.test(spec)
@@ -130,6 +157,17 @@ def test_a_tight_bound_keeps_the_newest_and_the_last_that_was_restored(spec):
     others = [give_backup(spec, 3, owner="def"), give_plain_backup(spec, 0)]
     backups.take(replace(spec, etcd=replace(spec.etcd, max_backup_bytes=1)), "timer")
     assert revisions(spec) == [9, 1, 0] and all(file.exists() for file in others)
+
+
+def test_a_reinstalled_host_does_not_take_a_missing_shared_store_for_empty(machine, spec):
+    machine.mounts.add(spec.etcd.store.directory)
+    backups.take(spec, "manual")
+    machine.mounts.remove(spec.etcd.store.directory)
+    for folder in (spec.etcd.store.directory, paths.STATE):
+        shutil.rmtree(folder)
+    machine.stage(spec)
+    with pytest.raises(StoreError, match="is missing"):
+        upkeep.back_up()
 
 
 def test_a_missing_store_is_started_anew_only_on_request(spec):

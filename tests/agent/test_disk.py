@@ -189,3 +189,12 @@ def test_condemned_data_never_runs(spec, unit_starts):
     give_data(spec)
     disk.condemn(paths.ETCD_DATA)
     assert (state_of(spec), unit_starts()) == ("damaged", False)
+
+
+def test_a_database_is_a_witness_from_its_agreement_until_it_is_replaced(machine, spec):
+    database = machine.put(paths.ETCD_DATA / "member/snap/db")
+    assert not disk.is_witness(paths.ETCD_DATA)
+    disk.note_agreement()
+    assert disk.is_witness(paths.ETCD_DATA)
+    machine.put(database.with_name("from-the-leader")).replace(database)
+    assert not disk.is_witness(paths.ETCD_DATA)

@@ -47,8 +47,8 @@ def test_etcd_stops_before_its_member_is_removed(around, spec):
     assert seen == [(False, 1)]
 
 
-def refuse_writes(machine, around):
-    (paths.STATE / "etcd/data-mount").write_text("/missing")
+def lose_mount(machine, around):
+    disk.MOUNT.write_text("/missing")
 
 
 def add_learner(machine, around):
@@ -63,7 +63,7 @@ def add_learner(machine, around):
         (lambda _, around: around.hashes.update({C: 2}), "etcd-b against etcd-c"),
         (lambda _, around: around.down.add(C), "1 of 3 voters"),
         (add_learner, "etcd-d joins first"),
-        (refuse_writes, "cannot be read"),
+        (lose_mount, "cannot be read"),
     ],
     ids=["removed", "tie", "unconfirmed", "another learner", "no disk"],
 )
@@ -76,6 +76,7 @@ def test_a_member_that_may_not_join_disturbs_nothing(machine, around, spec, faul
 
 def test_nobody_joins_while_an_outvoted_member_could_feed_it(around, spec):
     around.members |= {D: "etcd-d", "192.0.2.15": "etcd-e"}
+    around.make_witnesses()
     around.hashes[B] = 2
     with pytest.raises(StepError, match="etcd-b against etcd-c, etcd-d, etcd-e"):
         joining.join(spec, [B, C])
@@ -97,8 +98,20 @@ def test_a_member_that_lists_no_members_yet_does_not_stop_its_agent(around, spec
     assert members_known_to(A) == [] and agent.answer().state == "joining"
 
 
-def test_a_learner_that_started_under_the_removed_id_joins_again(around, spec, learner):
-    write_log(paths.ETCD_DATA, "11")
+def test_etcd_is_told_of_its_peers_until_it_has_a_log(around, spec):
+    around.on(START, around.learners.clear)  # and so it writes none
+    with pytest.raises(StepError, match="etcd to start its log"):
+        joining.join(spec, [B, C])
+    assert B in paths.ETCD_CONSENT.read_text()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda data: write_log(data, "11"), lambda data: (data / "member/wal/0.wal").write_bytes(bytes(600))],
+    ids=["the removed id", "rotten"],
+)
+def test_a_learner_whose_log_does_not_bear_its_id_joins_again(around, spec, learner, spoil):
+    spoil(paths.ETCD_DATA)
     around.down.add(A)
     running.keep_running(spec, None, [], 0)
     assert disk.read(spec).state == "stale" and not paths.ETCD_CONSENT.exists()

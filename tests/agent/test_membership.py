@@ -101,3 +101,10 @@ def test_no_dead_member_is_removed_if_the_lock_was_lost_during_the_backup(around
     with pytest.raises(StepError, match=LOST_LOCK):
         membership.grow(shrunk, ["etcd-d"])
     assert C in around.members
+
+
+def test_no_member_is_admitted_if_the_lock_was_lost_during_the_backup(machine, around, shrunk):
+    around.on(SAVE, around.unlock)
+    with pytest.raises(StepError, match=LOST_LOCK):
+        membership.grow(shrunk, ["etcd-d"])
+    assert "etcd-d" not in admitted(machine)

@@ -66,6 +66,24 @@ def test_a_condemned_copy_is_offered_only_when_a_person_names_it(spec):
     assert offered(spec, restore("etcd-a")) == ("survivor", 9)
 
 
+def test_neither_a_stray_file_nor_an_earlier_clusters_data_is_offered(machine, spec):
+    give_data(replace(spec, owner="def"), revision=20)
+    disk.set_aside("reset")
+    disk.forget()
+    machine.put(paths.ETCD_DISK / "set-aside/old.tar")
+    give_data(spec)
+    assert offered(spec) == ("survivor", 9)
+
+
+def test_a_copy_whose_stamp_cannot_be_read_is_named_and_not_passed_over(spec):
+    give_data(spec)
+    disk.set_aside("stale")
+    [stamp] = paths.ETCD_DISK.glob(f"set-aside/*/{paths.ETCD_STAMP.name}")
+    stamp.write_text("\0")
+    with pytest.raises(OSError, match=f"{stamp.parent.name}.*move its folder away"):
+        offer(spec)
+
+
 def test_what_a_restore_gave_up_is_not_offered_again(spec):
     give_data(spec)
     give_backup(spec, 8)

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+import threading
 
 import boto3
 import pytest
@@ -30,6 +31,7 @@ def url():
 def host(tmp_path, monkeypatch):
     monkeypatch.setattr(paths, "CONFIG", tmp_path)
     monkeypatch.setattr(stores, "_SEEN", tmp_path / "seen")
+    monkeypatch.setattr(stores, "_SEEN_WITH_DATA", tmp_path / "seen-with-data")
     monkeypatch.setattr(os, "environ", {"PATH": os.environ["PATH"], "AWS_EC2_METADATA_DISABLED": "true"})
     (tmp_path / "etcd").mkdir()
     (tmp_path / "etcd/keys.json").write_text(json.dumps(KEYS))
@@ -93,6 +95,15 @@ def test_a_missing_directory_is_not_an_empty_one(directory, tmp_path, leaves_mou
     assert not list(tmp_path.glob("backups/*"))
     directory.create(anew=True)
     assert directory.list() == {}
+
+
+def test_a_directory_that_hangs_is_given_up_on(directory, monkeypatch):
+    is_back = threading.Event()
+    monkeypatch.setattr(stores, "_ANSWER_SECONDS", 0.01)
+    monkeypatch.setattr(stores, "read_file", lambda _: is_back.wait(5))
+    with pytest.raises(StoreError, match="did not answer"):
+        directory.list()
+    is_back.set()
 
 
 @pytest.mark.tools
