@@ -192,15 +192,18 @@ class Host:
                 self.update(offer=None)
             case "seed":
                 yield from self._seed(proposal)
-            case "release" | "refuse":
-                self.update(proposal=None, offer=None)
-                self.offered, self.led_at = None, self.world.now
-                if decision.action == "refuse":
-                    self.refused = decision
-                    if me.proposal:
-                        self._end_order(me.proposal)
-                    elif order:
-                        self.order = None
+            case "release":
+                self._release()
+            case "refuse":
+                self.refused = decision
+                if not (order and me.proposal) or (me.proposal.order and me.proposal.order.id == order.id):
+                    self._release()
+                if order:
+                    self.order = None
+
+    def _release(self):
+        self.update(proposal=None, offer=None)
+        self.offered, self.led_at = None, self.world.now
 
     def _cluster(self, me):
         """The cluster that answers at the members which said that they had a leader in this lineage."""
@@ -251,8 +254,9 @@ class Host:
             self.world.back_up()
         elif record.admit and self.name not in record.admit and record.admit.keys() <= record.voters.keys():
             self.world.remove_if_safe(own, self.name)
-        elif any(host.data and host.data.rot for host in self.world.hosts.values()):
+        elif not self.data.is_witness or any(host.data.rot for host in self.world.voting(own)):
             comparison = self.world.compare(self, own)
+            self.data.is_witness |= comparison.is_unanimous
             if comparison.condemns(self.name):
                 yield self._stop_etcd()
                 self._condemn(self.data)
@@ -278,7 +282,7 @@ class Host:
         cluster.commit(learners={self.name: member_id})
         yield self.world.settle()
         yield self._set_aside()
-        stamp = disk.new_stamp(self.read().known, is_complete=False)
+        stamp = disk.new_stamp(OWNER, self.read().known, is_complete=False)
         self.update(
             state="joining", member_id=str(member_id), voters={}, voters_index=0, announcement="", admit={}
         )
@@ -315,7 +319,8 @@ class Host:
             self.world.keep_start(self, proposal.source, snapshot)
         yield self.update()
         yield self._set_aside()
-        cluster, stamp = self.world.seeded(self, proposal, snapshot), disk.new_stamp(proposal.lineage, True)
+        cluster = self.world.seeded(self, proposal, snapshot)
+        stamp = disk.new_stamp(OWNER, proposal.lineage, is_complete=True)
         self.data = Data(cluster, cluster.now.voters[self.name], stamp, 0, is_following=True, has_voted=True)
         yield
         self.update(

@@ -68,10 +68,14 @@ class Search:
     def _try_disk(self, known, is_condemned=False):
         witness = self.offer.witness
         prove_at = [witness.proof.revision] if witness and witness.proof else []
-        for data in self.host.copies():
+        copies = self.host.copies()
+        for data in copies:
+            if not known and data.stamp.lineage != max(one.stamp.lineage for one in copies):
+                continue
             snapshot, best, committed = data.snapshot(), self.offer.source, data.last.revision
             place = data.stamp.lineage, data.last.term, snapshot.revision
             source = Source("survivor", self.host.name, *place, snapshot.proof(committed))
+            source = replace(source, is_witness=data.is_witness)
             is_allowed = data.stamp.is_condemned == is_condemned and not (
                 known and is_given_up(source, known)
             )

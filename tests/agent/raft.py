@@ -66,6 +66,7 @@ class Data:
     uncommitted: int = 0  # writes that it took as leader, and that nobody else got
     rot: int = 0  # stands for its hash, so sound copies have 0
     is_following: bool = False  # it has caught up, and gets each entry as it is committed
+    is_witness: bool = False  # it has once agreed with all voters
     has_voted: bool = False  # the truth, whatever its stamp says
 
     @property

@@ -251,6 +251,18 @@ def test_with_no_majority_nothing_is_condemned_and_a_person_chooses(offers, riva
     assert choice.commands == restore(*(f"--from {name}" for name in ["a", *rivals]))
 
 
+def test_a_survivor_that_may_be_a_mere_copy_settles_no_dispute():
+    copy = proving("c", 20, ROTTEN)
+    copy = replace(copy, source=replace(copy.source, is_witness=False))
+    choice = chosen(proving("a", 20, SOUND), proving("b", 20, ROTTEN), copy)
+    assert not choice.condemned and choice.commands == restore("--from a", "--from b", "--from c")
+
+
+def test_the_only_member_is_no_majority_against_its_backup():
+    choice = chosen(proving("a", 20, ROTTEN, at=[10], witness=backup(10)))
+    assert not choice.seed and choice.commands == restore("--from a", "--from 10.db")
+
+
 def test_a_member_that_a_person_names_is_taken_whoever_contradicts_it():
     offers = proving("a", 20, ROTTEN), proving("b", 20, SOUND), proving("c", 20, SOUND)
     assert chosen(*offers, proposal=ordered("a")) == Choice("a")

@@ -6,8 +6,8 @@ from sternpost.agent.etcd.answers import Proof
 from sternpost.agent.etcd.hashes import Comparison
 
 
-def comparison(voters, **hashes):
-    return Comparison(list(voters), {name: Proof(20, 5, hash) for name, hash in hashes.items()})
+def comparison(voters, copies="", **hashes):
+    return Comparison(list(voters), {name: Proof(20, 5, hash) for name, hash in hashes.items()}, list(copies))
 
 
 def verdict(compared):
@@ -30,6 +30,7 @@ def verdict(compared):
         (comparison("abc", a=1, b=1, c=2), ("differ", "ab", "c")),
         (comparison("abcde", a=1, b=2, c=1, d=2, e=1), ("differ", "ace", "bd")),
         (comparison("abcde", a=1, b=1, c=1, d=2), ("differ", "abc", "d")),
+        (comparison("abc", copies="c", a=1, b=1, c=2), ("differ", "ab", "c")),
     ],
 )
 def test_a_majority_clears_its_own_and_condemns_only_those_who_gave_another_hash(compared, expected):
@@ -45,6 +46,7 @@ def test_a_majority_clears_its_own_and_condemns_only_those_who_gave_another_hash
         (comparison("ab", a=1, b=2), "differ"),
         (comparison("abc", a=1, b=2), "differ"),
         (comparison("abc", a=1, b=2, c=3), "differ"),
+        (comparison("abc", copies="b", a=1, b=1, c=2), "differ"),  # b may only repeat a
         (comparison("abcd", a=1, b=1, c=2, d=2), "differ"),
         (comparison("abcde", a=1, b=1, c=2), "differ"),  # most of those who answered, but not of the voters
     ],
@@ -66,6 +68,12 @@ def test_with_no_majority_nobody_is_condemned_or_cleared(compared, agreement):
 )
 def test_a_learner_is_judged_but_has_no_vote(compared, expected):
     assert verdict(compared) == expected
+
+
+def test_it_is_unanimous_only_if_every_voter_gave_the_same_hash():
+    assert comparison("abc", a=1, b=1, c=1).is_unanimous
+    assert not comparison("abc", a=1, b=1).is_unanimous
+    assert not comparison("abc", a=1, b=1, c=2).is_unanimous
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
@@ -148,12 +148,13 @@ class Faults(RuleBasedStateMachine):
 
 
 def test_no_order_of_faults_breaks_a_rule():
-    runs = int(os.environ.get("STERNPOST_MODEL_RUNS", 60))
+    runs = int(os.environ.get("STERNPOST_MODEL_RUNS", 150))
     limits = settings(
         max_examples=runs,
         stateful_step_count=20,
         deadline=None,
         database=None,
+        phases=[Phase.generate],  # shrinking takes minutes, and any step that it drops moves all the others
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(seed(1)(Faults), settings=limits)
@@ -172,6 +173,16 @@ def test_the_model_heals_by_the_gentlest_means(wiped, rebuilt):
     assert world.serving().now.revision == (1 if wiped == "bcd" else 2)
 
 
+def test_a_late_order_to_found_does_not_undo_the_founding_that_is_under_way():
+    world = World("bcd")
+    world.order("c", "found")
+    seed = world.hosts["b"]
+    until(world, lambda: seed.read().proposal and seed.read().proposal.seed)
+    world.order("b", "found")
+    rounds(world, 30)
+    assert world.is_whole() and len(world.clusters) == 1
+
+
 def first_learner_at(stage):
     """d has seeded a recovery, and b is the first to join it."""
     world = running("bcd")
@@ -185,6 +196,7 @@ def first_learner_at(stage):
         "voting": lambda data: data.has_voted,
     }[stage]
     until(world, lambda: learner.data and is_there(learner.data))
+    world.backups[-1].is_truncated = True  # the new lineage's first, which would outrank the learner
     return world
 
 
@@ -199,16 +211,17 @@ def test_a_disk_that_is_lost_during_the_first_join_costs_no_write(stage, lost):
 
 def test_the_model_notices_if_a_joining_member_counts_as_a_source(monkeypatch):
     new_stamp = disk.new_stamp
-    monkeypatch.setattr(disk, "new_stamp", lambda lineage, is_complete: new_stamp(lineage, True))
+    monkeypatch.setattr(
+        disk, "new_stamp", lambda owner, lineage, is_complete: new_stamp(owner, lineage, True)
+    )
     world = first_learner_at("empty")
-    world.backups[-1].is_truncated = True  # the new lineage's first, which would outrank the learner
     lose(world, "d")
     with pytest.raises(AssertionError, match="lost writes"):
         world.converge()
 
 
 def restoring_without_a_seed_that_is_cut_off():
-    """d is cut off as it seeds, and b and c have heard nothing of its epoch that a new machine remembers."""
+    """d is cut off as it seeds. b and c are then replaced, so nothing tells them of its epoch."""
     world = running("bcd")
     lose(world, "bc")
     until(world, lambda: world.hosts["d"].decision.action == "seed")
@@ -235,6 +248,19 @@ def test_of_two_lineages_with_one_epoch_the_ordered_one_serves_once_they_meet():
     world.converge()
     assert world.is_whole() and world.serving() is restored
     assert world.hosts["d"].set_aside[0].cluster is recovered
+
+
+def test_a_restore_without_a_seed_that_is_cut_off_takes_the_next_epoch():
+    world = running("bcd")
+    lose(world, "bc")
+    until(world, lambda: world.hosts["d"].decision.action == "seed")
+    cut_off(world, "d")
+    world.order("b", "restore", without="d")
+    rounds(world, 20)
+    restored, recovered = world.all_serving()
+    assert (restored.lineage.epoch, recovered.lineage.epoch) == (3, 2)
+    world.converge()
+    assert world.is_whole() and world.serving() is restored
 
 
 def test_the_model_notices_if_the_epoch_alone_is_the_lineage(monkeypatch):

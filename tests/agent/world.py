@@ -97,7 +97,10 @@ class World:
     def compare(self, asking, cluster):
         near = [host for host in [*self.voting(cluster), asking] if host.has_leader]
         proofs = {host.name: host.data.snapshot().proof(cluster.now.revision) for host in near}
-        return Comparison(list(cluster.now.voters), proofs)
+        voting = self.voting(cluster)
+        is_disputed = len({host.data.rot for host in voting}) > 1
+        copies = [host.name for host in voting if is_disputed and not host.data.is_witness]
+        return Comparison(list(cluster.now.voters), proofs, copies)
 
     def complaint_about(self, comparison):
         if comparison.majority or comparison.agreement != "differ":
@@ -213,7 +216,8 @@ class World:
         self.offers[proposal.id][host.name] = known
 
     def condemned(self, host, data):
-        assert data.rot, f"the sound data of {host.name} was condemned"
+        """A sound learner can be: a sole voter that rots is a majority."""
+        assert data.rot or not data.has_voted, f"the sound data of {host.name} was condemned"
         self.events["condemned", host.name] += 1
 
     def seeded(self, host, proposal, snapshot):
@@ -225,6 +229,7 @@ class World:
             assert not self.writes or not traces, "founded over data"
         if proposal.reason == "recover":
             self._check_recovery(host, proposal, snapshot)
+            self.given_up |= self.writes - snapshot.writes  # no member could know of them
         first = Entry(1, snapshot.revision, snapshot.writes, {host.name: next(self.ids)})
         self.clusters.append(Cluster(proposal.lineage, [first]))
         return self.clusters[-1]
@@ -264,7 +269,7 @@ class World:
         self.mend()
         self.stage(self.wanted, self.retired)
         calm = 0
-        for turn in range(150):
+        for turn in range(200):
             if turn % 20 == 0:
                 self.found(min(self.wanted))
             if turn % 50 == 30:
@@ -284,7 +289,10 @@ class World:
         assert not has_source and self.clusters, f"stuck: {said}"
 
     def commands(self):
-        return [command for host in self.hosts.values() for command in host.shown.commands]
+        """Those of a refusal first, as `sternpost restore` prints them when it fails."""
+        hosts = self.hosts.values()
+        said = [*(host.refused for host in hosts if host.refused), *(host.shown for host in hosts)]
+        return [command for decision in said for command in decision.commands]
 
 
 def running(names, automatic=True):
