@@ -35,7 +35,7 @@ faults: install
 	$(BIN)/python -m lab.faults $(if $(SCHEDULES),--schedules=$(SCHEDULES)) $(if $(SEED),--seed=$(SEED))
 
 drills: install
-	$(BIN)/pytest tests/live -m drill -v
+	$(BIN)/pytest tests/faults tests/live -m drill -v
 
 bench: install
 	$(BIN)/python -m bench

@@ -26,6 +26,7 @@ def written_part(path: Path) -> bytes:
     """etcd's files are allocated far ahead."""
     with path.open("rb") as file:
         end = 0
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # what is read ahead is no hole any more
         with contextlib.suppress(OSError):
             while True:
                 end = os.lseek(file.fileno(), os.lseek(file.fileno(), end, os.SEEK_DATA), os.SEEK_HOLE)

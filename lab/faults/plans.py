@@ -61,12 +61,12 @@ def _openings(chance: random.Random) -> dict[str, list[Event]]:
         # Narrow windows, which chance alone would seldom hit.
         "empty learner": [
             chance.choice([Event("restore"), Event("wipe", "majority"), Event("wipe", "majority")]),
-            Event("cut outward", "seed", lasts=6, after=20, moment="added as a learner"),
+            Event("cut outward", "seed", lasts=6, after=60, moment="added as a learner"),
             Event("reinstall", "seed", after=2),
         ],
         "seed cut off": [
             Event("wipe", "majority"),
-            Event("partition", "speaker", lasts=12, after=20, moment="starting epoch . from"),
+            Event("partition", "speaker", lasts=12, after=60, moment="starting epoch . from"),
             Event("follow advice", after=1),
         ],
         "rot and restart": [
@@ -76,9 +76,9 @@ def _openings(chance: random.Random) -> dict[str, list[Event]]:
         ],
         "seed loses power": [
             rebuild,
-            Event("power cut", "speaker", after=20, moment="wrote offered-from|proposes"),
+            Event("power cut", "all", after=60, moment="starts epoch"),
         ],
-        "offer rots": [rebuild, Event("rot offer", "all", after=20, moment="starts epoch")],
+        "offer rots": [rebuild, Event("rot offer", "all", after=60, moment="starts epoch")],
     }
 
 

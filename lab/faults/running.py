@@ -33,7 +33,7 @@ def run_all(seeds: Iterable[int], jobs: int, without_fix: str = "") -> Iterator[
 
     def apart(action: str, seed: int) -> subprocess.CompletedProcess[str]:
         command: list[str | Path] = [
-            *("timeout", "--signal=KILL", str(_LONGEST_SCHEDULE)),
+            *("timeout", "--foreground", "--signal=KILL", str(_LONGEST_SCHEDULE)),
             # When the first process of such a namespace ends, its processes, mounts and devices all go.
             *("unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"),
             *(sys.executable, "-m", "lab.faults.schedule", action, str(seed), folder / "world"),

@@ -19,6 +19,7 @@ SECONDS = 30
 _CLAIM = paths.RUNTIME / "restore-claim.json"
 _CHANGING = paths.RUNTIME / "restore-claim.lock"
 _ORDERING = paths.RUNTIME / "restore-order.lock"
+_COMMITTED = paths.RUNTIME / "restore-committed"
 _ENDING_SECONDS = 120
 
 
@@ -110,8 +111,12 @@ def ordering(claim_id: str) -> Iterator[None]:
         yield
 
 
-def call_off(claim_id: str, operator: str) -> None:
-    """Returns once no step of this restore orders anything here, or ever will."""
+def note_committed(claim_id: str) -> None:
+    write_file(_COMMITTED, claim_id)
+
+
+def call_off(claim_id: str, operator: str) -> bool:
+    """Returns once no step of this restore orders anything here, or ever will. True if that was too late."""
     with _changing():
         # Also one that has lapsed, or taking it again would let a waiting step go ahead.
         if (claim := _live() or Claim(claim_id, operator, boot_id(), 0)).id == claim_id:
@@ -125,3 +130,4 @@ def call_off(claim_id: str, operator: str) -> None:
             return False
 
         wait_for("the restore's step to end", has_ended, _ENDING_SECONDS, pause=0.2)
+    return read_file(_COMMITTED) == claim_id

@@ -57,6 +57,7 @@ def run(*argv: str | Path, stdin: str | None = None, timeout: float = 120, check
         raise StepError(f"`{title}` did not finish in {timeout:.0f} s") from None
     if check and done.returncode:
         output = "\n".join((done.stderr.strip() or done.stdout.strip()).splitlines()[-25:])
+        output = f"killed by signal {-done.returncode}" if done.returncode < 0 else output
         raise StepError(redact(f"`{title}` failed: {output}"))
     return done.stdout
 

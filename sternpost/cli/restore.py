@@ -51,7 +51,8 @@ def restore(
         gone = without or []
         live, reports = _live_hosts(with_members(stack), gone)
         # Only a backup needs the stores, so the other sources serve when those cannot be listed.
-        chosen = None if freshest or source in live.members else backup.find(backup.listed(live), source)
+        is_member = source not in gone and source in live.members.keys() | _members_named_in(reports)
+        chosen = None if freshest or is_member else backup.find(backup.listed(live), source)
         typer.echo(consequences(source or "", chosen, reports, gone))
         if not yes:
             typer.confirm("Restore?", abort=True)
@@ -73,9 +74,10 @@ def restore(
 
 def _live_hosts(deployment: Deployment, gone: list[str]) -> tuple[Deployment, dict[str, Json]]:
     """The stack with only the hosts that answer, and their reports."""
-    if unknown := [name for name in gone if name not in deployment.hosts | deployment.former]:
-        raise StepError(f"--without {unknown[0]}: the stack has no such host")
     reports = survey.ask_hosts({name: login for name, login in deployment.hosts.items() if name not in gone})
+    known = deployment.hosts.keys() | deployment.former.keys() | _members_named_in(reports)
+    if unknown := [name for name in gone if name not in known]:
+        raise StepError(f"--without {unknown[0]}: the stack has no such host")
     alive = {name for name, report in reports.items() if "unreachable" not in report}
     if silent := sorted((deployment.members | deployment.control_planes).keys() - alive - set(gone)):
         flags = " ".join(f"--without {name}" for name in silent)
@@ -89,6 +91,12 @@ def _live_hosts(deployment: Deployment, gone: list[str]) -> tuple[Deployment, di
     if not members:
         raise StepError("no member is left; start a new stack from a backup with etcd.restoreFrom")
     return replace(deployment, members=members, control_planes=control_planes, workers=workers), reports
+
+
+def _members_named_in(reports: Mapping[str, Json]) -> set[str]:
+    """After a `pulumi up` that failed, the agents know members that the stack's outputs lack."""
+    answers = [one["answer"] for one in reports.values() if one.get("answer")]
+    return {name for answer in answers for key in ("wanted", "voters") for name in answer.get(key, {})}
 
 
 def _tested(deployment: Deployment, chosen: Json) -> str:
@@ -113,7 +121,7 @@ def consequences(member: str, chosen: Json | None, reports: Mapping[str, Json], 
     elif member:
         lines = [
             f"etcd will be rebuilt from the data of {member}.",
-            f"Lost: every write that {member} never got.",
+            f"Lost: every write that the data of {member} lacks.",
         ]
     else:
         lines = [

@@ -25,10 +25,12 @@ class Restore:
     paused: list[Login] = field(default_factory=list, init=False)
     _order: Future[object] | None = field(default=None, init=False)
     _order_has_ended: bool = field(default=False, init=False)
+    _was_committed: bool = field(default=False, init=False)
 
     @property
     def is_restored(self) -> bool:
-        return bool(self._order and self._order.done() and not self._order.exception())
+        """Once the members have committed to it, they complete it by themselves."""
+        return self._was_committed or bool(self._order and self._order.done() and not self._order.exception())
 
     def run(self, member: Login, order: Json) -> None:
         """With the claims held. `member` gives the order to the others."""
@@ -46,16 +48,13 @@ class Restore:
     def state(self) -> Iterator[str]:
         """What is known of a restore that did not finish."""
         if self.is_restored:
-            yield "etcd is restored."
+            yield "etcd is restored, or is completing that." if self._was_committed else "etcd is restored."
             if self.control_planes:
                 yield "Some kubelets may not have been restarted, and Nodes of the past not removed."
         elif not self._order:
             yield "etcd was not changed."
         elif self._order_has_ended:
-            yield (
-                "The order to restore etcd has ended. If the members had committed to it they complete it, "
-                "and otherwise etcd is as it was; `sternpost status` lists a restore that took place."
-            )
+            yield "The order to restore etcd has ended before the members committed to it."
         else:
             yield (
                 "It is not known whether etcd is being restored. The order ends when its claim lapses, "
@@ -88,8 +87,13 @@ class Restore:
     def _call_off(self, member: Login) -> None:
         """Fails unless the order has ended: etcd must not be replaced under an API server that runs."""
         say("calling the restore off")
+
+        def call_off(login: Login) -> None:
+            if ssh.call(login, "restore-call-off", self.claims.given) and login == member:
+                self._was_committed = True
+
         # The control planes too, so that a pause that is still on its way stops nothing.
-        failures = on_all([member, *self.control_planes], lambda login: self._call(login, "restore-call-off"))
+        failures = on_all([member, *self.control_planes], call_off)
         if self._order:
             if member in failures:
                 raise StepError(failures[member])

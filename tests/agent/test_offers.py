@@ -75,13 +75,29 @@ def test_neither_a_stray_file_nor_an_earlier_clusters_data_is_offered(machine, s
     assert offered(spec) == ("survivor", 9)
 
 
-def test_a_copy_whose_stamp_cannot_be_read_is_named_and_not_passed_over(spec):
+@pytest.mark.parametrize("rot", [lambda _: "\0", lambda text: text.replace('"epoch": 1', '"epoch": 9')])
+def test_a_copy_whose_stamp_cannot_be_read_is_named_and_not_passed_over(spec, rot):
     give_data(spec)
     disk.set_aside("stale")
     [stamp] = paths.ETCD_DISK.glob(f"set-aside/*/{paths.ETCD_STAMP.name}")
-    stamp.write_text("\0")
+    stamp.write_text(rot(stamp.read_text()))
     with pytest.raises(OSError, match=f"{stamp.parent.name}.*move its folder away"):
         offer(spec)
+
+
+@pytest.mark.parametrize("lineage", [FIRST, SECOND])
+def test_no_older_copy_stands_in_for_the_data_of_a_member_that_was_named(spec, monkeypatch, lineage):
+    def replay(folder, *more):
+        if folder == paths.ETCD_DATA:
+            raise scratch.DamagedError("rot")
+        return sound(folder, *more)
+
+    give_data(spec, revision=3)
+    disk.set_aside("stale")
+    give_data(spec, lineage)
+    sound = scratch.replay
+    monkeypatch.setattr(scratch, "replay", replay)
+    assert offered(spec, restore("etcd-a"), lineage) is None
 
 
 def test_what_a_restore_gave_up_is_not_offered_again(spec):

@@ -187,3 +187,16 @@ def test_an_interrupted_restore_winds_down_and_says_what_it_leaves(
     assert operator.steps()[-4:] == [step, "restore-call-off", "control-plane-resume", "restore-release"]
     assert state in result.stderr and "API servers were started again" in result.stderr
     assert f"To finish: sternpost restore {finish} --without w-1\n" in result.stderr
+
+
+def test_a_restore_that_is_called_off_too_late_is_not_advised_again(operator):
+    operator.answers |= {"etcd-restore": FinalError("called off"), ("restore-call-off", "etcd-a"): True}
+    result = restore(operator)
+    assert "To finish: sternpost restore --freshest\n" in result.stderr and "To give up" not in result.stderr
+
+
+def test_members_that_only_the_agents_know_can_be_named(operator):
+    operator.answers["status"] = {"answer": {"wanted": {"etcd-x": ""}, "voters": {"etcd-y": ""}}}
+    assert "no such host" in restore(operator, "--without", "etcd-z").stderr
+    assert restore(operator, "--without", "etcd-x", "--from", "etcd-y").exit_code == 0
+    assert (order(operator)["source"], order(operator)["without"]) == ("etcd-y", ["etcd-x"])

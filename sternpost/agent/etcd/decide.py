@@ -48,6 +48,8 @@ def decide(me: Answer, others: Answers, order: Order | None, rules: Rules, new_i
         return Decision("wait", "its disk is not mounted, or cannot be read")
     if me.state == "foreign":
         return Decision("wait", "its disk holds the data of another member or cluster")
+    if order and mine and order.reason == mine.reason == "found" and mine.proposer != me.name:
+        order = None  # leaving could strand a founding that is being committed, after which none may follow
     if order and not (mine and mine.order and mine.order.id == order.id):
         return _obey(me, heard, order, new_id)
     if proposal := _to_accept(me, heard, rules):

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .. import mounts, paths, state
-from ..codec import decode, encode
+from ..codec import decode, digest, encode
 from ..spec import Spec
 from ..system import read_file, run, say, sync_folder, write_file
 from .answers import DataState, Lineage, Offer, Proposal
@@ -61,9 +61,19 @@ class Record:
     format: int = 2
 
 
+def _sealed(value: Stamp | Record) -> str:
+    """With a checksum: one rotten digit could make old data outrank all other."""
+    fields = json.loads(encode(value))
+    return encode(fields | {"checksum": digest(fields)})
+
+
 def _load(kind: type[T], path: Path) -> T | None:
-    text = read_file(path)
-    return None if text is None else decode(kind, dict(json.loads(text)))
+    if (text := read_file(path)) is None:
+        return None
+    fields = dict(json.loads(text))
+    if fields.pop("checksum", None) not in (None, digest(fields)):  # format 1 has none
+        raise ValueError(f"{path} is damaged")
+    return decode(kind, fields)
 
 
 def _names_in(folder: Path) -> list[str]:
@@ -162,9 +172,9 @@ def update(spec: Spec, **changes: Any) -> Record:
     _write_if_changed(MOUNT, mounts.mount_of(paths.ETCD_DISK))
     if record.stamp:
         if not paths.ETCD_STAMP.exists():  # first, or a crash would leave the stamp looking lost
-            write_file(paths.ETCD_STAMP, encode(record.stamp))
+            write_file(paths.ETCD_STAMP, _sealed(record.stamp))
         record = replace(record, epoch=record.stamp.lineage.epoch)
-    write_file(_RECORD, encode(replace(record, known_epoch=record.known.epoch)), 0o600)
+    write_file(_RECORD, _sealed(replace(record, known_epoch=record.known.epoch)), 0o600)
     return record
 
 
@@ -176,7 +186,7 @@ def _write_if_changed(path: Path, text: str) -> None:
 def fence(lineage: Lineage) -> None:
     """From now on only data of this lineage may run. It needs no data disk."""
     if (_load(Stamp, paths.ETCD_ALLOWED) or Stamp(Lineage())).lineage < lineage:
-        write_file(paths.ETCD_ALLOWED, encode(Stamp(lineage)))
+        write_file(paths.ETCD_ALLOWED, _sealed(Stamp(lineage)))
     _write_if_changed(_KNOWN_EPOCH, str(lineage.epoch))
 
 
@@ -189,11 +199,15 @@ def new_stamp(owner: str, lineage: Lineage, is_complete: bool) -> Stamp:
     return Stamp(lineage, secrets.token_hex(8), is_complete=is_complete, owner=owner)
 
 
+def write_stamp(folder: Path, stamp: Stamp) -> None:
+    write_file(folder / paths.ETCD_STAMP.name, _sealed(stamp))
+
+
 def allow_start(stamp: Stamp, members: str) -> None:
     """With no log etcd can only join, and so never founds a cluster by itself."""
     _write_if_changed(MOUNT, mounts.mount_of(paths.ETCD_DISK))
-    _write_if_changed(paths.ETCD_STAMP, encode(stamp))
-    _write_if_changed(paths.ETCD_ALLOWED, encode(stamp))
+    _write_if_changed(paths.ETCD_STAMP, _sealed(stamp))
+    _write_if_changed(paths.ETCD_ALLOWED, _sealed(stamp))
     _write_if_changed(_KNOWN_EPOCH, str(stamp.lineage.epoch))
     text = f"ETCD_INITIAL_CLUSTER_STATE=existing\nETCD_INITIAL_CLUSTER={members}\n"
     _write_if_changed(paths.ETCD_CONSENT, text)
@@ -212,7 +226,7 @@ def stop_etcd() -> None:
 def condemn(folder: Path) -> None:
     """A majority has contradicted this data, so it is never again a source unless a person names it."""
     if stamp := _load(Stamp, folder / paths.ETCD_STAMP.name):
-        write_file(folder / paths.ETCD_STAMP.name, encode(replace(stamp, is_condemned=True)))
+        write_stamp(folder, replace(stamp, is_condemned=True))
 
 
 def _database_id(folder: Path) -> str:

@@ -18,7 +18,7 @@ from .stores import StoreError
 
 # With the time-outs of one round, a member of a lineage that has lost stops within 10 seconds.
 _CALM_PAUSE, _BUSY_PAUSE = 3, 0.5
-_REBUILDING = ("accept", "offer", "prove", "condemn", "seed", "release")
+_REBUILDING = ("fence", "accept", "offer", "prove", "condemn", "seed", "release")
 
 
 @dataclass

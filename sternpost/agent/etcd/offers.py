@@ -53,9 +53,7 @@ def make_offer(spec: Spec, proposal: Proposal) -> Offer:
         return _offer_to_found(search, order.store, order.source)
     if order and order.source in proposal.members:
         if order.source == spec.name:
-            for is_condemned in (False, True):
-                if not search.offer.source:
-                    search.try_disk(None, is_condemned)
+            search.try_disk(None)
     elif not is_free_choice(proposal):
         assert order
         search.try_backups(
@@ -138,20 +136,22 @@ class _Search:
         write_file(_OFFERED_FROM, str(folder or ""))
         self.offer = replace(self.offer, source=source, proofs={})
 
-    def try_disk(self, known: Lineage | None, is_condemned: bool = False) -> None:
-        """With `known`, nothing that a restore has given up. Without, a person means its latest data."""
+    def try_disk(self, known: Lineage | None) -> None:
+        """With `known`, nothing that a restore has given up. Without, a person has named this member."""
         record = disk.read(self.spec)
         if record.state in ("no-disk", "foreign"):
             raise StepError("its disk cannot be read")
         witness = self.offer.witness
         prove_at = [witness.proof.revision] if witness and witness.proof else []
         copies = disk.copies(record)
-        latest = max((stamp.lineage for stamp in copies.values()), default=None)
+        if known:
+            copies = {folder: stamp for folder, stamp in copies.items() if not stamp.is_condemned}
+        elif copies:  # its latest data or none: an older copy would give up more than was said
+            named = max(copies, key=lambda one: (copies[one].lineage, not copies[one].is_condemned))
+            copies = {named: copies[named]}
         for folder, stamp in copies.items():
             best = self.offer.source
-            if not known and stamp.lineage != latest:
-                continue
-            if stamp.is_condemned != is_condemned or (best and best.lineage > stamp.lineage):
+            if best and best.lineage > stamp.lineage:
                 continue
             if known and not may_be_kept(stamp.lineage, known):  # spares a replay
                 continue

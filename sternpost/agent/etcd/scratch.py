@@ -25,7 +25,7 @@ _DIE_WITH_PARENT = (
 )
 _NOT_THE_DATA = (
     *("no space left on device", "cannot allocate memory", "out of memory", "too many open files"),
-    *("input/output error", "read-only file system", "did not finish in"),
+    *("input/output error", "read-only file system", "did not finish in", "killed by signal"),
 )
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from .. import lock, paths, state
 from ..codec import decode, encode
 from ..spec import Json, Spec
-from ..system import StepError, apart, run, say, sync_folder, write_file
+from ..system import StepError, apart, run, say, sync_folder
 from . import archive, backups, catalog, disk, membership, offers, scratch
 from .answers import Proposal, Source
 from .client import Etcd, peer_url
@@ -36,9 +36,7 @@ def seed(spec: Spec, proposal: Proposal) -> None:
         *([] if source.kind == "empty" else [f"--bump-revision={bump}", "--mark-compacted"]),
         timeout=3600,
     )
-    write_file(
-        restored / paths.ETCD_STAMP.name, encode(disk.new_stamp(spec.owner, lineage, is_complete=True))
-    )
+    disk.write_stamp(restored, disk.new_stamp(spec.owner, lineage, is_complete=True))
     run("sync", "--file-system", restored, timeout=3600)
     if source.kind != "empty":
         apart("etcd-keep-start", encode(source))  # a store that fails does not hold up the cluster
@@ -86,7 +84,7 @@ def describe(proposal: Proposal, source: Source) -> str:
         used += f"; unusable: {', '.join(proposal.skipped)}"
     lost = f"writes after revision {source.committed}"
     if source.kind == "survivor":
-        lost += f" that {source.name} never got"
+        lost += f" that the data of {source.name} lacks"
     if proposal.order and proposal.order.without:
         lost += f", and any that {', '.join(proposal.order.without)} took alone"
     return membership.event("recovered" if proposal.reason == "recover" else "restored", used, lost)

@@ -58,7 +58,13 @@ def found(source: str, store: Store | None) -> str:
 def restore(source: str, without: list[str], *, freshest: bool, ordered_at: float, claim: str) -> None:
     """Ends when the operator's claim does. A restore that is committed by then goes on by itself."""
     spec, is_wanted = state.staged("etcd"), partial(claims.require, claim)
-    _order(spec, Order(uuid.uuid4().hex, "restore", source, None, without, freshest, ordered_at), is_wanted)
+    order = Order(uuid.uuid4().hex, "restore", source, None, without, freshest, ordered_at)
+    before = disk.read(spec).known
+    try:
+        _order(spec, order, is_wanted)
+    finally:
+        if disk.read(spec).known.ordered_at > before.ordered_at:
+            claims.note_committed(claim)
 
     def is_back() -> bool:
         is_wanted()

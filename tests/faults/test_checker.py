@@ -1,0 +1,78 @@
+"""The checker of `make faults` must fail on each broken promise, and only on those."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from lab.faults.census import Holder
+from lab.faults.checker import Blindness, Census, History, Restore
+from lab.faults.clients import Write, value_of
+from lab.faults.plans import plan
+
+OLD, NEW, VOTER = 1, 2, 11
+WRITES = [Write(number, "a", number, OLD, number + 1) for number in (1, 2, 3)]
+ANY_LOSS = ["writes after revision 0"]
+
+
+def holding(*numbers, kind="data", name="a", **more):
+    return replace(Holder(kind, name, frozenset(numbers), True, VOTER, OLD), **more)
+
+
+def losses(kept, *holders, admitted=ANY_LOSS, restores=()):
+    history = History(WRITES, {VOTER}, [Census(10, list(holders))], list(restores))
+    return list(history.losses({b"/w/%d" % number: value_of(number) for number in kept}, admitted))
+
+
+@pytest.mark.parametrize("kind", ["data", "set aside", "backup"])
+def test_what_anything_sound_still_held_is_owed(kind):
+    assert losses([1, 2], holding(1, 2, kind=kind)) == []
+    assert "such as [2]" in losses([1], holding(1, 2, kind=kind))[0]
+
+
+@pytest.mark.parametrize("flaw", [{"is_sound": False}, {"member": 99}])
+def test_rotten_data_and_a_learners_are_not_owed(flaw):
+    assert losses([1], holding(1), holding(1, 2, 3, name="b", **flaw)) == []
+
+
+def test_a_changed_value_is_a_loss():
+    history = History(WRITES[:1], {VOTER})
+    assert list(history.losses({b"/w/1": b"ROTaa-000001-VALUE"}, []))
+
+
+def test_a_restore_gives_up_all_but_its_source():
+    holders = [holding(1, 2, 3), holding(1, kind="backup", name="x.gz")]
+    restores = [Restore(Census(5, holders), "x.gz", [])]
+    assert losses([1], *holders, restores=restores) == []
+    assert losses([], *holders, restores=restores)
+
+
+@pytest.mark.parametrize(
+    ("admitted", "is_true"), [("nothing", False), ("after revision 3", False), ("after revision 2", True)]
+)
+def test_may_be_lost_must_cover_every_loss(admitted, is_true):
+    assert (losses([1], holding(1), admitted=[admitted]) == []) == is_true
+
+
+def forks(seconds, blindness=()):
+    sides = (("a", OLD), ("b", NEW))
+    writes = [Write(0, host, at, cluster, 0) for at in range(seconds) for host, cluster in sides]
+    return list(History(writes, set(), blindness=list(blindness)).forks())
+
+
+def test_two_clusters_have_ten_seconds_once_they_see_each_other():
+    assert forks(11) == [] and forks(12)
+    assert forks(31, [Blindness("a", 0, 20)]) == [] and forks(32, [Blindness("a", 0, 20)])
+
+
+def test_the_checker_shares_no_code_with_the_agent():
+    probe = [sys.executable, "-c", "import sys, lab.faults.checker; print(*sys.modules)"]
+    modules = subprocess.check_output(probe, text=True).split()
+    assert "lab.faults.census" in modules and "sternpost" not in modules
+
+
+def test_a_seed_always_gives_the_same_plan():
+    plans = [plan(seed) for seed in range(100)]
+    assert plans == [plan(seed) for seed in range(100)]
+    assert {one.setup.size for one in plans} == {1, 3, 5}
