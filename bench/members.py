@@ -6,7 +6,7 @@ import time
 from lab import running, stacks, supplies
 from lab.hosts import Host
 from lab.processes import wait_until
-from sternpost.agent import paths
+from sternpost.protocol import paths
 
 from .measuring import Figures, pair
 

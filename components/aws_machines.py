@@ -7,14 +7,14 @@ import pulumi
 import pulumi_aws as aws
 import pulumi_tls as tls
 
-from sternpost.agent.aws.settings import private_dns_name, token_parameter
-from sternpost.agent.spec import AwsSpec, Store
 from sternpost.config.aws import Aws
 from sternpost.config.hosts import Node
 from sternpost.config.kubernetes import Addon, Kubernetes
 from sternpost.config.stack import Stack
-from sternpost.operator.bundle import agent_bundle
-from sternpost.operator.login import Login
+from sternpost.protocol.boot import private_dns_name, token_parameter
+from sternpost.protocol.spec import AwsSpec, Store
+from sternpost.remote.bundle import agent_bundle
+from sternpost.remote.login import Login
 from sternpost.render.aws import addons, policies
 from sternpost.render.aws.user_data import USER
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pulumi
 import pulumi_aws as aws
 
-from sternpost.agent.spec import Store
+from sternpost.protocol.spec import Store
 
 from .aws_context import AwsContext, name_prefix
 

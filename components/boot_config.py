@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import pulumi
 
-from sternpost.agent.aws.settings import BootSettings
 from sternpost.config.aws import Aws
+from sternpost.protocol.boot import BootSettings
 from sternpost.render.aws import user_data
 
 # As long as the real ones can be, which a first preview does not know.

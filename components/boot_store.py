@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import pulumi
 import pulumi_aws as aws
 
-from sternpost.agent.aws.settings import BootSettings, Record
-from sternpost.operator.bundle import Bundle
+from sternpost.protocol.boot import BootSettings, Record
+from sternpost.remote.bundle import Bundle
 
 from .aws_context import AwsContext, name_prefix
 from .machine import NodeState

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import pulumi
 from pulumi_command import local
 
-from sternpost.agent.system import StepError
 from sternpost.config.changes import refusals
 from sternpost.config.hosts import Node
 from sternpost.config.load import Loaded
 from sternpost.deployed import Deployed, successor
-from sternpost.operator.login import Login
-from sternpost.operator.logins import login_of
+from sternpost.protocol.errors import StepError
+from sternpost.remote.login import Login
+from sternpost.remote.logins import login_of
 from sternpost.render.site import Site
 
 from .etcd_cluster import EtcdCluster, EtcdClusterArgs

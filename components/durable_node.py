@@ -7,8 +7,8 @@ import pulumi
 import pulumi_aws as aws
 import pulumi_tls as tls
 
-from sternpost.agent.aws.settings import LAUNCH_HOOK, BootSettings
 from sternpost.config.aws import Volume
+from sternpost.protocol.boot import LAUNCH_HOOK, BootSettings
 from sternpost.render.aws import policies
 from sternpost.render.aws.policies import Statement
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import pulumi
 from pulumi_command import local, remote
 
-from sternpost.agent.etcd.client import client_url
-from sternpost.agent.spec import Spec, Store
 from sternpost.config.etcd import Etcd
+from sternpost.protocol.paths import client_url
+from sternpost.protocol.spec import Spec, Store
 from sternpost.render import etcd as render
 from sternpost.render.site import Site
 

@@ -7,10 +7,10 @@ from typing import Protocol
 import pulumi
 from pulumi_command import local, remote
 
-from sternpost.agent.codec import digest, encode
-from sternpost.agent.kube.node import revision
-from sternpost.agent.spec import AwsSpec, Spec
 from sternpost.config.kubernetes import Addon, Kubernetes, Worker, WorkerPool
+from sternpost.protocol.codec import digest, encode
+from sternpost.protocol.rules import revision
+from sternpost.protocol.spec import AwsSpec, Spec
 from sternpost.render import node as render
 from sternpost.render.network import pod_network
 from sternpost.render.site import Site

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pulumi
 import pulumi_aws as aws
 
-from sternpost.agent.aws.settings import BootSettings
+from sternpost.protocol.boot import BootSettings
 from sternpost.render.aws import policies
 
 from .aws_context import AwsContext, name_prefix

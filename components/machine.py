@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pulumi
 
-from sternpost.operator.login import Login
+from sternpost.remote.login import Login
 
 
 @dataclass(frozen=True)

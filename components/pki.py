@@ -11,8 +11,8 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from pydantic import SecretStr
 
-from sternpost.agent.paths import BACKUP_KEY
 from sternpost.config.pki import Authority, PkiSettings, Rotation
+from sternpost.protocol.paths import BACKUP_KEY
 from sternpost.render import kubeadm
 
 Text = pulumi.Output[str]

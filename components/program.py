@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pulumi
 
-from sternpost.agent.codec import decode
 from sternpost.config.load import ConfigError, Loaded, load_program_config
 from sternpost.deployed import Deployed
+from sternpost.protocol.codec import decode
 
 
 def read_config() -> Loaded:

@@ -8,11 +8,11 @@ from typing import Any
 import pulumi
 from pulumi_command import local, remote
 
-from sternpost.agent import state
-from sternpost.agent.codec import encode
-from sternpost.agent.spec import Role, Spec
-from sternpost.operator.bundle import agent_bundle, launcher
-from sternpost.operator.login import Login
+from sternpost.protocol import rules
+from sternpost.protocol.codec import encode
+from sternpost.protocol.spec import Role, Spec
+from sternpost.remote.bundle import agent_bundle, launcher
+from sternpost.remote.login import Login
 
 from .machine import Machine, NodeState
 
@@ -109,12 +109,12 @@ class NodeSteps:
         last = self._command("stage", stage, staged, [check], release=bundle.digest)
         # Each run of these two prints a new nonce, which runs all that follows them again.
         self.nonce = last.stdout
-        self._expect = {"spec": spec.apply(lambda known: state.spec_digest(bundle.digest, known))}
+        self._expect = {"spec": spec.apply(lambda known: rules.spec_digest(bundle.digest, known))}
         if secrets:
             step = "etcd-certificates" if is_etcd else "certificate-copy"
             last = self.run("certificate-copy", step, {"secrets": pulumi.Output.secret(secrets)})
             self.nonce = last.stdout
-            summed = pulumi.Output.all(**secrets).apply(state.secrets_digest)
+            summed = pulumi.Output.all(**secrets).apply(rules.secrets_digest)
             self._expect = self._expect | {"secrets": pulumi.Output.unsecret(summed)}
 
     def run(

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from sternpost.agent.paths import ETCD_DISK
+from sternpost.protocol.paths import ETCD_DISK
 
 from . import cgroups, network, processes
 from .layout import GATEWAY, RUN

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from .agent.codec import digest
-from .agent.spec import Json
 from .config.stack import Stack
+from .protocol.codec import digest
+from .protocol.spec import Json
 
 _DAY = 86400
 

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable
 from pathlib import Path
 
-from sternpost.agent import paths
+from sternpost.protocol import paths
 
 from . import census
 from .host import Host

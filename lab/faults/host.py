@@ -10,9 +10,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from sternpost.agent import paths
-from sternpost.agent.codec import encode
-from sternpost.agent.spec import Spec
+from sternpost.protocol import paths
+from sternpost.protocol.codec import encode
+from sternpost.protocol.spec import Spec
 
 from ..layout import CHECKOUT
 from .disks import Disk, command, unmount

@@ -20,7 +20,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from sternpost.agent import paths
+from sternpost.protocol import codec, paths, progress
+from sternpost.protocol.errors import StepError
 
 HOST = Path(sys.argv[1])
 WORLD, ROOT = HOST.parent, HOST / "root"
@@ -29,9 +30,7 @@ for _name, _path in list(vars(paths).items()):
     if isinstance(_path, Path):
         setattr(paths, _name, (HOST if _name == "RUNTIME" else ROOT) / _path.relative_to("/"))
 
-from sternpost.agent import system  # noqa: E402 (it reads the paths as it is imported)
-
-_real_run, _real_say, _real_write, _real_time = system.run, system.say, system.write_file, time.time
+_real_say, _real_time = progress.say, time.time
 
 
 def _moment(event: str) -> None:
@@ -48,6 +47,13 @@ def _moment(event: str) -> None:
 def _say(text: str) -> None:
     _real_say(f"{time.monotonic() - SETTINGS['began']:6.1f} {HOST.name}: {text}")
     _moment(text)
+
+
+progress.say = _say
+
+from sternpost.agent import system  # noqa: E402 (it binds `say` as it is imported)
+
+_real_run, _real_write = system.run, system.write_file
 
 
 def _write_file(path: str | Path, text: str, mode: int = 0o644, owner: str = "root") -> None:
@@ -77,14 +83,14 @@ def _clock() -> float:
 def _apart(step: str, given: str) -> str:
     try:
         return json.dumps(json.loads(codec.encode(main.OTHERS[step](json.loads(given)))))
-    except (system.StepError, OSError) as error:
+    except (StepError, OSError) as error:
         _say(f"{step} failed: {error}")
         return ""
 
 
-system.run, system.say, system.write_file, system.apart, time.time = _run, _say, _write_file, _apart, _clock
+system.run, system.write_file, system.apart, time.time = _run, _write_file, _apart, _clock
 
-from sternpost.agent import codec, main  # noqa: E402 (they bind the names above)
+from sternpost.agent import main  # noqa: E402 (they bind the names above)
 from sternpost.agent.etcd import auditing, stores  # noqa: E402
 
 from . import sabotage  # noqa: E402

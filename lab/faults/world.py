@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sternpost.agent.spec import Store
 from sternpost.config.etcd import Etcd, Member
+from sternpost.protocol.spec import Store
 from sternpost.render import etcd as render
 from sternpost.render.site import Site
 

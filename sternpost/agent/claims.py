@@ -10,11 +10,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from . import paths
-from .codec import decode, encode
-from .system import FinalError, StepError, boot_id, read_file, wait_for, write_file
+from ..protocol import paths
+from ..protocol.codec import decode, encode
+from ..protocol.errors import FinalError, StepError
+from ..protocol.progress import wait_for
+from ..protocol.rules import CLAIM_SECONDS
+from .system import boot_id, read_file, write_file
 
-SECONDS = 30
 # In memory, so that a full or read-only disk does not stand in the way of a restore.
 _CLAIM = paths.RUNTIME / "restore-claim.json"
 _CHANGING = paths.RUNTIME / "restore-claim.lock"
@@ -47,7 +49,7 @@ def _changing() -> Iterator[None]:
 
 
 def _extend(claim: Claim) -> None:
-    write_file(_CLAIM, encode(replace(claim, ends=time.monotonic() + SECONDS)), 0o600)
+    write_file(_CLAIM, encode(replace(claim, ends=time.monotonic() + CLAIM_SECONDS)), 0o600)
 
 
 def take(claim_id: str, operator: str) -> None:
@@ -89,7 +91,7 @@ def refuse_others(claim_id: str = "") -> None:
     if (claim := _live()) and claim.id != claim_id:
         raise FinalError(
             f"a restore by {claim.operator} is under way; wait for it to end "
-            f"(if its command has died, that takes {SECONDS} s)"
+            f"(if its command has died, that takes {CLAIM_SECONDS} s)"
         )
 
 
@@ -97,7 +99,7 @@ def wait_out_others(claim_id: str = "") -> None:
     """Long enough for the claim of a command that has died."""
     if (claim := _live()) and claim.id != claim_id:
         with contextlib.suppress(StepError):
-            wait_for(f"the restore by {claim.operator} to end", lambda: not is_claimed(), SECONDS + 5)
+            wait_for(f"the restore by {claim.operator} to end", lambda: not is_claimed(), CLAIM_SECONDS + 5)
         refuse_others(claim_id)
 
 

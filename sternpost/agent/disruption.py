@@ -2,12 +2,15 @@
 
 import contextlib
 
-from . import lock, paths, state
+from ..protocol import paths
+from ..protocol.errors import StepError
+from ..protocol.progress import say, wait_for
+from ..protocol.spec import Spec
+from . import lock, state
 from .etcd import disk, health
 from .etcd.client import Etcd
 from .kube import api, node, nodes, rolling, static_pods
-from .spec import Spec
-from .system import StepError, alone, read_file, say, wait_for
+from .system import alone, read_file
 
 _REPLACEMENT_SECONDS = 1800
 

@@ -11,9 +11,11 @@ import urllib.error
 import urllib.request
 from pathlib import Path, PurePosixPath
 
-from . import paths
-from .spec import Program
-from .system import FinalError, StepError, read_file, run, say, wait_for, write_file
+from ..protocol import paths
+from ..protocol.errors import FinalError, StepError
+from ..protocol.progress import say, wait_for
+from ..protocol.spec import Program
+from .system import read_file, run, write_file
 
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _SIZES = ".sizes.json"

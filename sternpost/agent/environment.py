@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import paths
+from ..protocol import paths
 from .system import read_file
 
 _PROXY_NAMES = [form(f"{kind}_proxy") for kind in ("http", "https", "no", "all") for form in (str, str.upper)]

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from .system import StepError
+from ..protocol.errors import StepError
 
 _KEEP_SECONDS = 30  # so that a certificate that has changed or expired soon shows
 _kept: dict[object, tuple[http.client.HTTPConnection, float]] = {}

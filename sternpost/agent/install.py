@@ -4,8 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
-from . import downloads, paths, state
-from .spec import Program, Spec
+from ..protocol import paths
+from ..protocol.spec import Program, Spec
+from . import downloads, state
 from .system import read_file, run, write_file
 
 # On the PATH of people who log in, where /usr allows it.

@@ -2,7 +2,7 @@
 
 import re
 
-from .spec import Role
+from ..protocol.spec import Role
 
 # In etcd, and so in every backup: the name of the key that all Secrets were last written with.
 IN_USE = "/sternpost/encryption-key"

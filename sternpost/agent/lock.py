@@ -11,9 +11,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .codec import decode, encode
+from ..protocol.codec import decode, encode
+from ..protocol.errors import FinalError, StepError
+from ..protocol.progress import wait_for
 from .etcd.client import Etcd
-from .system import FinalError, StepError, wait_for
 
 PREFIX = "/sternpost/lock/"
 # Queues for work that one host does for all. A stuck reboot must not stop the backups.

@@ -8,14 +8,17 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from . import claims, disruption, environment, lock, paths, reset, state, status, steps, upkeep
-from .codec import decode, encode
+from ..protocol import paths
+from ..protocol.codec import decode, encode
+from ..protocol.errors import StepError
+from ..protocol.progress import say
+from ..protocol.spec import NOT_HERE, Json, Role, Spec, Store
+from . import claims, disruption, environment, lock, reset, state, status, steps, upkeep
 from .etcd import backups, catalog, health, member, membership, offers, peers, seeding
 from .etcd import steps as etcd
 from .etcd import upkeep as etcd_upkeep
 from .kube import addons, admin, api, control_plane, node, nodes, rolling, static_pods, worker
-from .spec import NOT_HERE, Json, Role, Spec, Store
-from .system import StepError, alone, say
+from .system import alone
 
 Step = Callable[[Json], object]
 

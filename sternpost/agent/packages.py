@@ -2,7 +2,9 @@
 
 import shutil
 
-from .system import FinalError, run, say, wait_for
+from ..protocol.errors import FinalError
+from ..protocol.progress import say, wait_for
+from .system import run
 
 
 def install(packages: dict[str, str]) -> None:

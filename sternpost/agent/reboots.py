@@ -6,10 +6,14 @@ A worker cannot reach the lock, so it asks through its Node, and a control plane
 import shutil
 from pathlib import Path
 
-from . import disruption, lock, paths
+from ..protocol import paths
+from ..protocol.errors import StepError
+from ..protocol.kubernetes import NAME_LABEL
+from ..protocol.progress import say
+from ..protocol.spec import Spec
+from . import disruption, lock
 from .kube import api, node, nodes
-from .spec import Spec
-from .system import StepError, boot_id, run, say, write_file
+from .system import boot_id, run, write_file
 
 _REBOOTING = paths.STATE / "rebooting"
 _ASKED, _GRANTED = "sternpost.io/reboot-asked", "sternpost.io/reboot-granted"
@@ -65,7 +69,7 @@ def tend_as_worker(spec: Spec) -> None:
 def tend_workers(spec: Spec) -> None:
     """On one control plane at a time. Any of them can carry on what another began."""
     etcd = api.cluster_etcd()
-    is_asked = any(_ASKED in one["metadata"].get("annotations", {}) for one in api.nodes(api.NAME_LABEL))
+    is_asked = any(_ASKED in one["metadata"].get("annotations", {}) for one in api.nodes(NAME_LABEL))
     is_held = any(place.purpose == "worker-reboot" for place in lock.queue(etcd))
     if (is_asked or is_held) and not lock.queue(etcd, lock.REBOOT_TURN):
         with lock.held(etcd, spec.name, "reboots", wait=5, prefix=lock.REBOOT_TURN) as turn:
@@ -74,7 +78,7 @@ def tend_workers(spec: Spec) -> None:
 
 def _answer_workers(spec: Spec, turn: lock.Held) -> None:
     kube, etcd = api.settings(spec), api.cluster_etcd()
-    everyone = {one["metadata"]["name"]: one for one in api.nodes(api.NAME_LABEL)}
+    everyone = {one["metadata"]["name"]: one for one in api.nodes(NAME_LABEL)}
     holders = [place.holder for place in lock.queue(etcd) if place.purpose == "worker-reboot"]
     for node_name in holders:
         if node_name not in everyone:

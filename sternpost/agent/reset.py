@@ -5,11 +5,14 @@ import shutil
 import time
 from pathlib import Path
 
-from . import install, paths, state
+from ..protocol import paths
+from ..protocol.errors import FinalError
+from ..protocol.progress import say
+from ..protocol.spec import ROLES, Role, Spec
+from . import install, state
 from .etcd import catalog, disk, stores
 from .kube import node
-from .spec import ROLES, Role, Spec
-from .system import FinalError, read_file, run, say
+from .system import read_file, run
 
 
 def reset(owner: str | None, only: Role | None) -> None:

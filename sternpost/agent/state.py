@@ -1,14 +1,14 @@
 """What a host was told (staged), what it runs (applied), and the difference."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import paths
-from .codec import decode, digest, encode
-from .spec import Role, Spec
-from .system import StepError, read_file, write_file
+from ..protocol import paths
+from ..protocol.codec import decode, digest, encode
+from ..protocol.errors import StepError
+from ..protocol.spec import Role, Spec
+from .system import read_file, write_file
 
 AGENT_RELEASE = Path(__file__).resolve().parents[2].name
 
@@ -61,15 +61,6 @@ def fingerprints(spec: Spec) -> dict[str, str]:
     for program in spec.programs:
         inputs.setdefault(program.restarts, []).append((program.name, program.version))
     return {service: digest(parts) for service, parts in inputs.items() if service}
-
-
-def spec_digest(agent: str, spec: Spec) -> str:
-    return digest(agent, spec)
-
-
-def secrets_digest(secrets: Mapping[str, str | None]) -> str:
-    """Without the proxy's password, which could be guessed from it."""
-    return digest({name: text for name, text in secrets.items() if name != "proxy.env"})
 
 
 def drifted(spec: Spec) -> list[str]:

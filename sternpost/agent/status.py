@@ -8,13 +8,16 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from . import disruption, downloads, lock, paths, state, upkeep
+from ..protocol import paths
+from ..protocol.errors import StepError
+from ..protocol.kubernetes import NAME_LABEL
+from ..protocol.spec import Json, Role, Spec
+from . import disruption, downloads, lock, state, upkeep
 from .etcd import backups, catalog, disk, membership, peers
 from .etcd.choosing import restore_command
 from .etcd.client import Etcd
 from .kube import api, certificates, static_pods
-from .spec import Json, Role, Spec
-from .system import StepError, run
+from .system import run
 
 _SECONDS = 4
 
@@ -69,7 +72,7 @@ def _nodes() -> list[Json]:
     return [
         {
             "node": one["metadata"]["name"],
-            "name": one["metadata"]["labels"].get(api.NAME_LABEL, ""),
+            "name": one["metadata"]["labels"].get(NAME_LABEL, ""),
             "ready": api.is_node_healthy(one, has_network),
             "cordoned": one["spec"].get("unschedulable", False),
             "version": one["status"]["nodeInfo"]["kubeletVersion"].removeprefix("v"),

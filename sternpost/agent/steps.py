@@ -4,13 +4,16 @@ import json
 import pwd
 from concurrent.futures import ThreadPoolExecutor
 
-from . import downloads, keys, packages, paths, state
-from .codec import decode
+from ..protocol import paths, rules
+from ..protocol.codec import decode
+from ..protocol.errors import FinalError
+from ..protocol.progress import say
+from ..protocol.spec import Role, Spec
+from . import downloads, keys, packages, state
 from .environment import proxied
 from .etcd import steps as etcd
 from .kube import admin, control_plane, node, worker
-from .spec import Role, Spec
-from .system import FinalError, alone, read_file, run, say, write_file
+from .system import alone, read_file, run, write_file
 
 
 def claim(spec: Spec) -> None:
@@ -41,7 +44,7 @@ def require_staged(role: Role, expected: dict[str, str]) -> None:
     """A machine that was replaced after a failed run has lost what that run staged, unknown to Pulumi."""
     spec = state.staged(role)
     secrets = {name: read_file(place.path) for name, place in spec.secrets.items()}
-    found = {"spec": state.spec_digest(state.AGENT_RELEASE, spec), "secrets": state.secrets_digest(secrets)}
+    found = {"spec": rules.spec_digest(state.AGENT_RELEASE, spec), "secrets": rules.secrets_digest(secrets)}
     if not expected.items() <= found.items():
         raise FinalError(f"{spec.name} has lost what an earlier run staged on it; raise its `generation`")
 

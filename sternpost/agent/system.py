@@ -3,47 +3,18 @@
 import contextlib
 import fcntl
 import os
-import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
 
-from .paths import STATE
-
-T = TypeVar("T")
-
-_SECRETS = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
-    r"|\b[a-z0-9]{6}\.[a-z0-9]{16}\b"  # a bootstrap token
-    r"|(?<=-key-data: )\S+"
-    r"|(?<=://)[^/@\s]+:[^/@\s]+(?=@)",  # a password in a URL
-    re.DOTALL,
-)
-
-
-class StepError(Exception):
-    """A failure that its text explains."""
-
-
-class FinalError(StepError):
-    """A failure that waiting will not cure."""
-
-
-def redact(text: str) -> str:
-    return _SECRETS.sub("[secret]", text)
-
-
-def say(text: str) -> None:
-    # A step finishes its work even when the `pulumi up` that listens to it has been killed.
-    with contextlib.suppress(OSError):
-        # pulumi-command stops reading, for good, at a line of 64 KB.
-        print(redact(text)[:15000], file=sys.stderr, flush=True)
+from ..protocol.errors import StepError
+from ..protocol.paths import STATE
+from ..protocol.progress import wait_for
+from ..protocol.redaction import redact
 
 
 def run(*argv: str | Path, stdin: str | None = None, timeout: float = 120, check: bool = True) -> str:
@@ -66,27 +37,6 @@ def apart(step: str, given: str) -> str:
     """One of our own steps, in a process of its own: botocore would double a service's memory for good."""
     command = [sys.executable, "-I", sys.path[0], step]
     return subprocess.run(command, input=given, stdout=subprocess.PIPE, text=True).stdout
-
-
-def wait_for(what: str, probe: Callable[[], T | None], seconds: float, pause: float = 0.5) -> T:
-    """Returns the probe's first true result. A probe may raise StepError to say why it has none yet."""
-    started = said = time.monotonic()
-    while True:
-        reason = ""
-        try:
-            if result := probe():
-                return result
-        except FinalError:
-            raise
-        except StepError as error:
-            reason = f": {error}"
-        now = time.monotonic()
-        if now - started > seconds:
-            raise StepError(f"waited {seconds:.0f} s for {what}{reason}")
-        if now - said > 10:
-            said = now
-            say(f"waiting for {what}{reason}")
-        time.sleep(pause)
 
 
 def write_file(path: str | Path, text: str, mode: int = 0o644, owner: str = "root") -> None:

@@ -4,11 +4,14 @@ import contextlib
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from . import claims, disruption, paths, reboots
+from ..protocol import paths
+from ..protocol.errors import StepError
+from ..protocol.progress import say
+from . import claims, disruption, reboots
 from .etcd import upkeep as etcd
 from .kube import api
 from .kube import upkeep as kubernetes
-from .system import StepError, alone, read_file, say, write_file
+from .system import alone, read_file, write_file
 
 _COMPLAINTS = paths.STATE / "upkeep-complaints"
 

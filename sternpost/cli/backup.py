@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 import yaml
 
-from ..agent.spec import Json
-from ..agent.system import StepError, say
-from ..operator.freshness import freshest_first
-from ..operator.stack import Deployment, read_deployment
+from ..protocol.errors import StepError
+from ..protocol.progress import say
+from ..protocol.spec import Json
+from ..remote.freshness import freshest_first
+from ..remote.stack import Deployment, read_deployment
 from .common import StackOption, explained, table, when, with_members
 
 
@@ -64,14 +65,14 @@ def backup(
 
 
 def _take(deployment: Deployment, patience: float) -> None:
-    from ..operator import ssh  # paramiko is slow to import
+    from ..remote import ssh  # paramiko is slow to import
 
     typer.echo(ssh.call_any([*deployment.members.values()], "backup", {"reason": "manual"}, seconds=patience))
 
 
 def _start_new_store(deployment: Deployment) -> None:
-    from ..operator import ssh
-    from ..operator.together import on_all
+    from ..remote import ssh
+    from ..remote.together import on_all
 
     failures = on_all(deployment.members.values(), lambda login: ssh.call(login, "backup-new-store"))
     for failure in failures.values():
@@ -86,7 +87,7 @@ def _start_new_store(deployment: Deployment) -> None:
 
 def listed(deployment: Deployment) -> list[Json]:
     """With directories, each member has backups of its own."""
-    from ..operator import ssh
+    from ..remote import ssh
 
     copies: list[Json] = []
     failures = []
@@ -109,7 +110,7 @@ def listed(deployment: Deployment) -> list[Json]:
 
 def test(deployment: Deployment, chosen: Json) -> tuple[str, Json]:
     """On the members that have it, until a copy passes. Gives the last that could test, and its result."""
-    from ..operator import ssh
+    from ..remote import ssh
 
     last = None
     for member in chosen["on"]:

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from ..agent.system import StepError
-from ..operator.stack import Deployment, read_deployment
+from ..protocol.errors import StepError
+from ..remote.stack import Deployment, read_deployment
 
 StackOption = Annotated[str | None, typer.Option("--stack", "-s", help="Default: the selected stack.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]

@@ -10,8 +10,8 @@ from urllib.parse import urlencode
 
 import typer
 
-from ..agent.spec import Json
-from ..agent.system import StepError
+from ..protocol.errors import StepError
+from ..protocol.spec import Json
 from .common import explained
 
 _TEMPLATES = Path(__file__).with_name("project")

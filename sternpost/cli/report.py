@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from ..agent.system import StepError
+from ..protocol.errors import StepError
 from ..report.model import Report
 from .common import StackOption, explained
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from ..agent.spec import Role
-from ..agent.system import StepError
-from ..operator.login import Login
-from ..operator.stack import Deployment, read_deployment
+from ..protocol.errors import StepError
+from ..protocol.spec import Role
+from ..remote.login import Login
+from ..remote.stack import Deployment, read_deployment
 from .common import StackOption, YesOption, explained, when
 
 
@@ -30,7 +30,7 @@ def reset(
     yes: YesOption = False,
 ) -> None:
     """Make a removed host reusable: run `kubeadm reset`, set etcd's data aside and delete our keys."""
-    from ..operator import ssh  # paramiko is slow to import
+    from ..remote import ssh  # paramiko is slow to import
 
     with explained():
         owner = None
@@ -61,7 +61,7 @@ def _removed_host(deployment: Deployment, host: str, role: Role | None) -> Login
 
 def unlock(stack: StackOption = None, yes: YesOption = False) -> None:
     """Free the cluster's lock, when its holder will never be healthy again."""
-    from ..operator import ssh, survey
+    from ..remote import ssh, survey
 
     with explained():
         deployment = read_deployment(stack)

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..agent.spec import Json
-from ..agent.system import StepError, say
-from ..operator import survey
-from ..operator.stack import Deployment
+from ..protocol.errors import StepError
+from ..protocol.progress import say
+from ..protocol.spec import Json
+from ..remote import survey
+from ..remote.stack import Deployment
 from . import backup
 from .common import StackOption, YesOption, explained, for_stack, when, with_members
 
 if TYPE_CHECKING:
-    from ..operator.restoring import Restore
+    from ..remote.restoring import Restore
 
 _INTERRUPTED = 130
 
@@ -42,8 +43,8 @@ def restore(
     yes: YesOption = False,
 ) -> None:
     """Stop the API servers, restore etcd, and bring everything back. The present data is set aside."""
-    from ..operator.claims import Claims  # paramiko is slow to import
-    from ..operator.restoring import Restore
+    from ..remote.claims import Claims  # paramiko is slow to import
+    from ..remote.restoring import Restore
 
     with explained():
         if freshest and source is not None:

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from ..agent.spec import Json
-from ..operator import survey
-from ..operator.stack import read_deployment
+from ..protocol.spec import Json
+from ..remote import survey
+from ..remote.stack import read_deployment
 from .common import StackOption, explained, for_stack, table, when
 
 

@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 import tomli_w
 
-from ..agent.spec import File, Json
 from ..config.hosts import Mirrors
 from ..config.kubernetes import Kubernetes
+from ..protocol.spec import File, Json
 
 _REGISTRIES = "/etc/containerd/certs.d"
 

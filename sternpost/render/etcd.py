@@ -3,11 +3,11 @@
 import json
 from dataclasses import replace
 
-from ..agent import paths
-from ..agent.etcd.client import client_url, peer_url
-from ..agent.spec import EtcdSpec, SecretFile, Spec, Store
-from ..agent.versions import minor
 from ..config import etcd as config
+from ..protocol import paths
+from ..protocol.paths import client_url, peer_url
+from ..protocol.spec import EtcdSpec, SecretFile, Spec, Store
+from ..protocol.versions import minor
 from . import programs, units
 from .site import Site
 

@@ -5,10 +5,10 @@ import re
 
 import yaml
 
-from ..agent import paths
-from ..agent.kube.documents import VERSION
-from ..agent.spec import Json
 from ..config.kubernetes import Kubernetes
+from ..protocol import paths
+from ..protocol.kubernetes import KUBEADM_API
+from ..protocol.spec import Json
 from . import units
 
 API_SERVER_FOLDER = paths.KUBE_CONFIG / "apiserver"
@@ -67,7 +67,7 @@ def _disabled_addons(init_arguments: list[str]) -> Json:
 def cluster_documents(cluster: str, settings: Kubernetes, endpoint: str, etcd_endpoints: list[str]) -> str:
     extra = settings.extra_args
     configuration = {
-        "apiVersion": VERSION,
+        "apiVersion": KUBEADM_API,
         "kind": "ClusterConfiguration",
         "clusterName": cluster,
         "kubernetesVersion": f"v{settings.version}",

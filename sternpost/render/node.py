@@ -7,10 +7,10 @@ import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from ..agent import paths
-from ..agent.kube.api import CONTROL_PLANE_ROLE, NAME_LABEL, POOL_LABEL
-from ..agent.spec import AwsSpec, File, KubernetesSpec, SecretFile, Spec
 from ..config.kubernetes import ControlPlane, Kubernetes, Worker, WorkerPool
+from ..protocol import paths
+from ..protocol.kubernetes import CONTROL_PLANE_ROLE, NAME_LABEL, POOL_LABEL
+from ..protocol.spec import AwsSpec, File, KubernetesSpec, SecretFile, Spec
 from . import containerd, kubeadm, programs, units
 from .site import Site
 

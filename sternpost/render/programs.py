@@ -1,8 +1,8 @@
 """Where upstream publishes each program and its checksum."""
 
-from ..agent.spec import Program
 from ..config.hosts import Mirrors
 from ..config.kubernetes import Kubernetes
+from ..protocol.spec import Program
 
 
 def _release(mirrors: Mirrors, repository: str, version: str) -> str:

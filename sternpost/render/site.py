@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from ..agent import paths
-from ..agent.spec import File, Role, SecretFile
 from ..config.hosts import Mirrors, Proxy
 from ..config.stack import Upkeep
+from ..protocol import paths
+from ..protocol.spec import File, Role, SecretFile
 from . import units
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import jinja2
 
-from ..agent import paths
-from ..agent.spec import File
+from ..protocol import paths
+from ..protocol.spec import File
 
 
 def unit_word(text: str) -> str:

@@ -1,6 +1,6 @@
 """How near etcd and the API come to an outage."""
 
-from ..agent.etcd.answers import quorum
+from ..protocol.rules import quorum
 from .model import Finding, NodeChange, Quorum, Role
 from .nodes import UNGATED, Movements
 from .services import API_SERVER

@@ -1,9 +1,9 @@
 """What instances boot from. It tells of a replacement where a nonce hides the revision."""
 
-from ..agent.aws.settings import Record
-from ..agent.kube.node import revision
-from ..agent.spec import Spec
 from ..config.base import SECRET
+from ..protocol.boot import Record
+from ..protocol.rules import revision
+from ..protocol.spec import Spec
 from .preview import UNKNOWN, State, Step, as_object
 from .services import spec_of
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import yaml
 
-from ..agent import paths
-from ..agent.spec import Spec
+from ..protocol import paths
+from ..protocol.spec import Spec
 from .boot import recorded_spec
 from .model import FileChange
 from .nodes import Node

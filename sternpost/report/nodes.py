@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ..agent.kube.node import needs_drain
-from ..agent.spec import Spec
 from ..config.base import SECRET
+from ..protocol.rules import needs_drain
+from ..protocol.spec import Spec
 from . import boot, services
 from .model import ROLES, NodeChange, Role
 from .preview import Step

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from ..agent.spec import Json
 from ..config.base import SECRET
+from ..protocol.spec import Json
 
 UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"  # the engine's mark for a value that only `up` will know
 _UNCHANGED = ("same", "read", "refresh", "discard")

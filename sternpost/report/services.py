@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import yaml
 
-from ..agent import paths
-from ..agent.codec import decode
-from ..agent.spec import Json, Spec
+from ..protocol import paths
+from ..protocol.codec import decode
+from ..protocol.spec import Json, Spec
 from .model import Role
 from .preview import Step
 from .settings import Edit, at

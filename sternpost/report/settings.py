@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..agent.spec import Json
 from ..config.base import SECRET
+from ..protocol.spec import Json
 from .model import Role, SettingChange
 from .preview import Preview, Step, as_object
 

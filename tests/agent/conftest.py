@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from sternpost.agent import main, mounts, paths, system  # noqa: F401 (main imports all whose paths must move)
+from sternpost.agent import main, mounts, system  # noqa: F401 (main imports all whose paths must move)
 from sternpost.agent.etcd import backups, scratch, upkeep
 from sternpost.agent.kube import api, reading
+from sternpost.protocol import paths, progress
 
 from ..render.specs import member_spec
 from .fakes import Machine
@@ -20,13 +21,13 @@ def machine(tmp_path, monkeypatch):
     """The agent with its paths under a folder, with no programs, no network and a clock that only sleeps."""
     fake = Machine(tmp_path)
     for name, module in list(sys.modules.items()):
-        if name.startswith("sternpost.agent."):
+        if name.startswith(("sternpost.agent.", "sternpost.protocol.")):
             for key, value in list(vars(module).items()):
                 if isinstance(value, Path) and value.is_absolute():
                     monkeypatch.setattr(module, key, fake.path(value))
     programs = SimpleNamespace(run=fake.run, TimeoutExpired=TimeoutError, PIPE=None)
     monkeypatch.setattr(system, "subprocess", programs)
-    monkeypatch.setattr(system, "time", SimpleNamespace(monotonic=lambda: fake.now, sleep=fake.sleep))
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: fake.now, sleep=fake.sleep))
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("the agent used the network"))
     monkeypatch.setattr(api, "cluster_etcd", lambda: fake.etcd)
     monkeypatch.setattr(reading, "read", fake.read)

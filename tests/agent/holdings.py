@@ -4,9 +4,9 @@ import hashlib
 import json
 from dataclasses import replace
 
-from sternpost.agent import paths
 from sternpost.agent.etcd import archive, catalog, disk, wal
 from sternpost.agent.etcd.answers import Lineage
+from sternpost.protocol import paths
 
 FIRST, SECOND = Lineage(0, 1, "first"), Lineage(0, 2, "second")
 NOW = 1_800_000_000

@@ -6,13 +6,17 @@ from pathlib import Path
 from subprocess import CompletedProcess
 from urllib.parse import urlsplit
 
-from sternpost.agent import lock, main, paths, state, system
-from sternpost.agent.codec import encode
+from sternpost.agent import lock, main, state, system
 from sternpost.agent.etcd import client, hashes, peers
 from sternpost.agent.etcd.answers import Answer
-from sternpost.agent.etcd.client import Etcd, peer_url
+from sternpost.agent.etcd.client import Etcd
 from sternpost.agent.https import UnreachableError
 from sternpost.agent.kube import api, node, static_pods
+from sternpost.protocol import paths
+from sternpost.protocol.codec import encode
+from sternpost.protocol.errors import StepError
+from sternpost.protocol.kubernetes import NAME_LABEL
+from sternpost.protocol.paths import peer_url
 
 from .holdings import content_of, snapshot, write_log
 
@@ -70,7 +74,7 @@ class Surroundings:
         return [address for one, address in self.asked if one == path]
 
     def add_node(self, name, address="", *, ready=True, labels=None, annotations=None):
-        labels = {api.NAME_LABEL: name} | (labels or {})
+        labels = {NAME_LABEL: name} | (labels or {})
         self.machine.add_node(name, address, labels=labels, annotations=annotations or {})
         found = self.machine.nodes[name]
         found["spec"] = {"providerID": f"aws:///zone/i-{name}"}
@@ -176,7 +180,7 @@ class Surroundings:
 def _step_apart(words, given):
     try:
         return CompletedProcess(words, 0, encode(main.OTHERS[words[-1]](json.loads(given))))
-    except (system.StepError, OSError):
+    except (StepError, OSError):
         return CompletedProcess(words, 1, "")
 
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sternpost.agent import paths
 from sternpost.agent.etcd import auditing, disk, hashes, health
 from sternpost.agent.etcd.answers import Proof
+from sternpost.protocol import paths
 
 from .holdings import give_data
 

@@ -8,12 +8,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from sternpost.agent import lock, paths
+from sternpost.agent import lock
 from sternpost.agent.etcd import backups, catalog, disk, scratch, upkeep
 from sternpost.agent.etcd.answers import Proof
 from sternpost.agent.etcd.retention import DAY
 from sternpost.agent.etcd.stores import StoreError
-from sternpost.agent.system import StepError, alone, write_file
+from sternpost.agent.system import alone, write_file
+from sternpost.protocol import paths
+from sternpost.protocol.errors import StepError
 
 from .holdings import FIRST, NOW, SECOND, give_backup, give_data, give_plain_backup, snapshot
 from .surroundings import A, B, C

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from sternpost.agent import paths
 from sternpost.agent.etcd import catalog
 from sternpost.agent.etcd.scratch import DamagedError
-from sternpost.agent.system import StepError
+from sternpost.protocol import paths
+from sternpost.protocol.errors import StepError
 
 from .holdings import FIRST, SECOND, give_backup, give_plain_backup, snapshot
 

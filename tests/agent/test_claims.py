@@ -8,7 +8,7 @@ import pytest
 
 from sternpost.agent import claims, environment, main, reboots, upkeep
 from sternpost.agent.kube import control_plane, node, static_pods
-from sternpost.agent.system import FinalError, StepError
+from sternpost.protocol.errors import FinalError, StepError
 
 from ..render.specs import node_spec
 
@@ -47,9 +47,9 @@ def test_a_second_restore_can_neither_take_nor_touch_the_claim(step, capsys):
 def test_a_claim_lasts_while_it_is_renewed(machine, step):
     step("restore-claim", "one")
     for _ in range(3):
-        machine.now += claims.SECONDS - 1
+        machine.now += claims.CLAIM_SECONDS - 1
         assert step("restore-renew", "one")
-    machine.now += claims.SECONDS
+    machine.now += claims.CLAIM_SECONDS
     assert not step("restore-renew", "one")
     with pytest.raises(FinalError, match="no claim"):
         claims.require("one")

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from sternpost.agent import paths
 from sternpost.agent.etcd import disk
 from sternpost.agent.etcd.answers import Lineage
+from sternpost.protocol import paths
 
 from .holdings import FIRST, SECOND, give_data, write_log
 

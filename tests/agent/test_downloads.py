@@ -11,9 +11,10 @@ from dataclasses import replace
 
 import pytest
 
-from sternpost.agent import downloads, environment, paths
-from sternpost.agent.spec import Program
-from sternpost.agent.system import FinalError, StepError
+from sternpost.agent import downloads, environment
+from sternpost.protocol import paths
+from sternpost.protocol.errors import FinalError, StepError
+from sternpost.protocol.spec import Program
 
 
 class Mirror(http.server.BaseHTTPRequestHandler):

@@ -6,7 +6,7 @@ import pytest
 
 from sternpost.agent import keys, state, steps
 from sternpost.agent.kube import admin
-from sternpost.agent.system import StepError
+from sternpost.protocol.errors import StepError
 from sternpost.render.kubeadm import encryption, key_name
 
 from ..render.specs import node_spec

@@ -5,7 +5,8 @@ import pytest
 from sternpost.agent import keys, lock
 from sternpost.agent.etcd import health, membership
 from sternpost.agent.etcd.client import Member
-from sternpost.agent.system import StepError, redact
+from sternpost.protocol.errors import StepError
+from sternpost.protocol.redaction import redact
 from sternpost.render.kubeadm import encryption
 
 from ..config.samples import CA, OTHER_CA

@@ -2,11 +2,11 @@
 
 import pytest
 
-from sternpost.agent import paths
 from sternpost.agent.etcd import disk, joining, membership, running
 from sternpost.agent.etcd.client import Etcd, members_known_to
 from sternpost.agent.etcd.member import Agent
-from sternpost.agent.system import StepError
+from sternpost.protocol import paths
+from sternpost.protocol.errors import StepError
 
 from .holdings import SECOND, give_data, write_log
 from .surroundings import A, B, C

@@ -2,9 +2,10 @@
 
 import pytest
 
-from sternpost.agent.kube import control_plane, node, nodes
-from sternpost.agent.kube.api import CONTROL_PLANE_ROLE
-from sternpost.agent.system import FinalError
+from sternpost.agent.kube import control_plane, nodes
+from sternpost.protocol import rules
+from sternpost.protocol.errors import FinalError
+from sternpost.protocol.kubernetes import CONTROL_PLANE_ROLE
 
 from ..render.specs import node_spec
 
@@ -101,4 +102,4 @@ def test_a_label_that_somebody_removed_comes_back():
     ],
 )
 def test_which_changes_drain_a_node(edit, drains):
-    assert node.needs_drain(node_spec("w-1"), node_spec("w-1", edit)) is drains
+    assert rules.needs_drain(node_spec("w-1"), node_spec("w-1", edit)) is drains

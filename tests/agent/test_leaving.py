@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from sternpost.agent import install, paths, state
+from sternpost.agent import install, state
 from sternpost.agent.etcd import disk
 from sternpost.agent.kube import node
 from sternpost.agent.reset import reset
-from sternpost.agent.system import FinalError
+from sternpost.protocol import paths
+from sternpost.protocol.errors import FinalError
 
 from ..config.samples import GONE
 from ..render.specs import member_spec, node_spec

@@ -4,7 +4,7 @@ import pytest
 
 from sternpost.agent import lock
 from sternpost.agent.https import UnreachableError
-from sternpost.agent.system import FinalError
+from sternpost.protocol.errors import FinalError
 
 
 def test_a_holder_is_confirmed_while_others_wait(machine):

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from sternpost.agent import downloads, install, paths, state
+from sternpost.agent import downloads, install, state
 from sternpost.agent.etcd import catalog, disk, steps, upkeep
 from sternpost.agent.etcd.answers import Answer
-from sternpost.agent.system import StepError
+from sternpost.protocol import paths
+from sternpost.protocol.errors import StepError
 
 from ..render.specs import member_spec
 from .holdings import SECOND, give_backup, give_data, give_plain_backup

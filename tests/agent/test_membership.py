@@ -3,7 +3,7 @@
 import pytest
 
 from sternpost.agent.etcd import catalog, membership
-from sternpost.agent.system import StepError
+from sternpost.protocol.errors import StepError
 
 from ..render.specs import member_spec
 from .holdings import give_data

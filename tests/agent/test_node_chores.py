@@ -7,9 +7,10 @@ import os
 import pytest
 import yaml
 
-from sternpost.agent import disruption, lock, paths, reboots
+from sternpost.agent import disruption, lock, reboots
 from sternpost.agent.kube import api, control_plane, documents, node, rolling, static_pods, upkeep
-from sternpost.agent.system import StepError
+from sternpost.protocol import paths
+from sternpost.protocol.errors import StepError
 
 from ..render.specs import node_spec
 

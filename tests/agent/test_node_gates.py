@@ -6,8 +6,9 @@ import pytest
 
 from sternpost.agent import disruption, downloads, lock, reboots, state
 from sternpost.agent.aws import instance
-from sternpost.agent.kube import admin, api, certificates, node, pools, rolling, static_pods, upkeep, worker
-from sternpost.agent.system import StepError
+from sternpost.agent.kube import admin, certificates, node, pools, rolling, static_pods, upkeep, worker
+from sternpost.protocol.errors import StepError
+from sternpost.protocol.kubernetes import CONTROL_PLANE_ROLE, POOL_LABEL, REVISION_LABEL
 
 from ..render.specs import member_spec, node_spec
 from .surroundings import CP_A, CP_B, CP_C, A, B, C
@@ -33,7 +34,7 @@ def install(machine, monkeypatch, name, edits):
 def control_plane(machine, around, monkeypatch):
     """This host is cp-a, one of three."""
     for name, address in (("cp-a", CP_A), ("cp-b", CP_B), ("cp-c", CP_C)):
-        around.add_node(name, address, labels={api.CONTROL_PLANE_ROLE: ""})
+        around.add_node(name, address, labels={CONTROL_PLANE_ROLE: ""})
     machine.put(API_MANIFEST, "old")
     return install(machine, monkeypatch, "cp-a", THREE)
 
@@ -57,7 +58,7 @@ def strike(around, fault, moment):
 @pytest.fixture
 def edit(machine, control_plane, monkeypatch):
     """One that needs a drain."""
-    monkeypatch.setattr(node, "needs_drain", lambda *_: True)
+    monkeypatch.setattr(rules, "needs_drain", lambda *_: True)
     return machine.stage(node_spec("cp-a", THREE | FLAG))
 
 
@@ -262,7 +263,7 @@ def roll_pool(machine, around, monkeypatch):
     ended = []
 
     def add(name, revision):
-        around.add_node(name, labels={api.POOL_LABEL: "general", api.REVISION_LABEL: revision})
+        around.add_node(name, labels={POOL_LABEL: "general", REVISION_LABEL: revision})
 
     def terminate(instance_id):
         ended.append(instance_id)

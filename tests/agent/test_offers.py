@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from sternpost.agent import paths
 from sternpost.agent.etcd import catalog, disk, offers, scratch
 from sternpost.agent.etcd.answers import Lineage, Order, Proposal
 from sternpost.agent.etcd.stores import StoreError, open_store
-from sternpost.agent.spec import Store
-from sternpost.agent.system import StepError
+from sternpost.protocol import paths
+from sternpost.protocol.errors import StepError
+from sternpost.protocol.spec import Store
 
 from .holdings import FIRST, SECOND, content_of, give_backup, give_data, give_plain_backup, snapshot
 

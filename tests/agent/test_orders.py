@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from sternpost.agent import claims, system
+from sternpost.agent import claims
 from sternpost.agent.etcd import disk, orders, steps
 from sternpost.agent.etcd.answers import Answer, Lineage, Order, Proposal
-from sternpost.agent.system import FinalError, StepError
+from sternpost.protocol import progress
+from sternpost.protocol.errors import FinalError, StepError
 
 from .surroundings import B, C
 
@@ -48,8 +49,8 @@ def restore(spec, monkeypatch):
     claims.take("mine", "someone")
 
     def run(*deeds, without=()):
-        left, sleep = list(deeds), system.time.sleep
-        monkeypatch.setattr(system.time, "sleep", lambda pause: (left and left.pop(0)(), sleep(pause)))
+        left, sleep = list(deeds), progress.time.sleep
+        monkeypatch.setattr(progress.time, "sleep", lambda pause: (left and left.pop(0)(), sleep(pause)))
         steps.restore("", list(without), freshest=True, ordered_at=5, claim="mine")
 
     return run

@@ -2,9 +2,9 @@
 
 import pytest
 
-from sternpost.agent import paths
 from sternpost.agent.etcd import disk, running, scratch
-from sternpost.agent.system import StepError
+from sternpost.protocol import paths
+from sternpost.protocol.errors import StepError
 
 from .holdings import give_data
 from .surroundings import A, B

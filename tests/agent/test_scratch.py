@@ -9,9 +9,12 @@ import subprocess
 import pytest
 
 from lab.supplies import tools
-from sternpost.agent import paths, system
+from sternpost.agent import system
 from sternpost.agent.etcd import archive, scratch, wal
-from sternpost.agent.system import StepError, run, wait_for
+from sternpost.agent.system import run
+from sternpost.protocol import paths
+from sternpost.protocol.errors import StepError
+from sternpost.protocol.progress import wait_for
 
 pytestmark = pytest.mark.tools
 CLIENT = {"a": "unix://localhost:11", "b": "unix://localhost:21"}

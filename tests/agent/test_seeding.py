@@ -4,11 +4,11 @@ import contextlib
 
 import pytest
 
-from sternpost.agent import paths
 from sternpost.agent.etcd import catalog, disk, offers, orders, seeding
 from sternpost.agent.etcd.answers import Order, Proposal
 from sternpost.agent.etcd.member import Agent
-from sternpost.agent.system import StepError
+from sternpost.protocol import paths
+from sternpost.protocol.errors import StepError
 
 from ..config.samples import GONE
 from ..render.specs import member_spec

@@ -10,11 +10,11 @@ import boto3
 import pytest
 
 from lab.aws.api import serving
-from sternpost.agent import paths
 from sternpost.agent.etcd import stores
 from sternpost.agent.etcd.archive import HEAD_BYTES, name_for
 from sternpost.agent.etcd.stores import StoreError, open_store
-from sternpost.agent.spec import Store
+from sternpost.protocol import paths
+from sternpost.protocol.spec import Store
 
 KEYS = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
 OLD, NEW = name_for(1000, "timer", "abc", 1, 900), name_for(2000, "upgrade", "abc", 2, 5)

@@ -10,10 +10,10 @@ from botocore.stub import Stubber
 
 from lab.aws.api import serving
 from sternpost.agent.aws import boot, instance, tokens, volume
-from sternpost.agent.aws.settings import BootSettings, Record, private_dns_name
-from sternpost.agent.codec import decode, encode
-from sternpost.agent.spec import AwsSpec, Spec
-from sternpost.agent.system import StepError
+from sternpost.protocol.boot import BootSettings, Record, private_dns_name
+from sternpost.protocol.codec import decode, encode
+from sternpost.protocol.errors import StepError
+from sternpost.protocol.spec import AwsSpec, Spec
 
 REGION = "eu-west-1"
 ZONE = "eu-west-1a"

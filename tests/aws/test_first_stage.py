@@ -12,7 +12,7 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from sternpost.agent.aws.settings import BootSettings, Record
+from sternpost.protocol.boot import BootSettings, Record
 from sternpost.render.aws import user_data
 
 pytestmark = pytest.mark.tools

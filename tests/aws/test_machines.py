@@ -17,7 +17,7 @@ from components import aws_machines
 from components.machine import NodeState
 from components.network import subnet_ranges
 from sternpost.config.stack import Stack
-from sternpost.operator.bundle import Bundle
+from sternpost.remote.bundle import Bundle
 
 # pulumi_aws warns of its own deprecated classes when it is imported.
 pytestmark = pytest.mark.filterwarnings("ignore:.*has been deprecated in favor of:DeprecationWarning")

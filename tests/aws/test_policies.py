@@ -5,9 +5,9 @@ import json
 import pytest
 
 from lab.aws.access.policy import Need, refusal
-from sternpost.agent.aws.settings import BootSettings
 from sternpost.config.aws import Aws
 from sternpost.config.etcd import Etcd
+from sternpost.protocol.boot import BootSettings
 from sternpost.render.aws import policies
 
 ACCOUNT = policies.Account("111122223333", "eu-west-1")

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from lab.supplies.tools import program
-from sternpost.agent.aws.settings import BootSettings
 from sternpost.config.aws import Aws
+from sternpost.protocol.boot import BootSettings
 from sternpost.render.aws import user_data
 
 SETTINGS = BootSettings("eu-west-1", "prod-boot-1", "nodes/etcd-a", "vol-0abc")

@@ -1,7 +1,7 @@
 import pytest
 
 from sternpost.agent.aws.volume import Contents, decide_attachment, decide_contents, device_of
-from sternpost.agent.system import StepError
+from sternpost.protocol.errors import StepError
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from typer.testing import CliRunner
 
 from sternpost.cli import common, reset, status
 from sternpost.cli.main import app
-from sternpost.operator import ssh
+from sternpost.remote import ssh
 
 
 class Operator:

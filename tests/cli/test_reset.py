@@ -2,8 +2,8 @@
 
 import pytest
 
-from sternpost.operator.login import Login
-from sternpost.operator.stack import Deployment
+from sternpost.remote.login import Login
+from sternpost.remote.stack import Deployment
 
 
 def logins(**last_numbers):

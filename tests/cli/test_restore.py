@@ -7,11 +7,11 @@ import time
 
 import pytest
 
-from sternpost.agent.system import FinalError, StepError
-from sternpost.operator import claims
-from sternpost.operator.login import Login
-from sternpost.operator.ssh import UnreachableError
-from sternpost.operator.stack import Deployment
+from sternpost.protocol.errors import FinalError, StepError
+from sternpost.remote import claims
+from sternpost.remote.login import Login
+from sternpost.remote.ssh import UnreachableError
+from sternpost.remote.stack import Deployment
 from sternpost.render.kubeadm import key_name
 
 BACKUP = {"name": "x.db", "epoch": 1, "revision": 7, "taken_at": 0, "signed": True, "rank": [1, 7]}

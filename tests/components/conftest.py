@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
-from sternpost.operator import bundle
+from sternpost.remote import bundle
 
 from .mocked import declare
 

@@ -15,11 +15,11 @@ from components.cluster import Cluster, ClusterArgs
 from components.kubeadm_cluster import EtcdAccess, KubeadmCluster, KubeadmClusterArgs
 from components.machine import Machine
 from components.pki import Pki, PkiArgs
-from sternpost.agent.codec import digest
-from sternpost.agent.spec import AwsSpec
 from sternpost.config.load import load, load_program_config
 from sternpost.deployed import Deployed
-from sternpost.operator.login import Login
+from sternpost.protocol.codec import digest
+from sternpost.protocol.spec import AwsSpec
+from sternpost.remote.login import Login
 
 from ..config.samples import CLOUD, SSH_KEY, authority, edited, from_engine
 

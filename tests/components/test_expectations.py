@@ -2,10 +2,11 @@
 
 import pytest
 
-from sternpost.agent import paths, state, steps
-from sternpost.agent.codec import decode
-from sternpost.agent.spec import Spec
-from sternpost.agent.system import FinalError
+from sternpost.agent import state, steps
+from sternpost.protocol import paths
+from sternpost.protocol.codec import decode
+from sternpost.protocol.errors import FinalError
+from sternpost.protocol.spec import Spec
 
 from .mocked import commands, declare, declare_replaceable
 

@@ -12,7 +12,7 @@ from lab import network
 from lab.layout import RUN
 from lab.processes import wait_until
 from lab.smoke import IMAGE
-from sternpost.agent.system import StepError
+from sternpost.protocol.errors import StepError
 
 LONGEST_DRILL = 1800
 

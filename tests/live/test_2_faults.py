@@ -10,7 +10,7 @@ from lab import network, services, stacks
 from lab.aws import control
 from lab.hosts import Host
 from lab.processes import wait_until
-from sternpost.agent.system import StepError
+from sternpost.protocol.errors import StepError
 from tests.live.clients import EtcdWriter, deploy_workload
 from tests.live.harness import kill, reinstall, start, waiting_of, wipe
 

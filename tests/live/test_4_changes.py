@@ -12,10 +12,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from lab import network, running, stacks, supplies
 from lab.hosts import Host
 from lab.processes import wait_until
-from sternpost.agent import paths
 from sternpost.agent.etcd.client import Etcd
 from sternpost.agent.https import Tls
-from sternpost.agent.system import StepError
+from sternpost.protocol import paths
+from sternpost.protocol.errors import StepError
 from tests.live.clients import watched
 from tests.live.harness import kill, processes, restarted, start
 

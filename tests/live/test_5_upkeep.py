@@ -10,7 +10,7 @@ import pytest
 from lab import network, running, stacks
 from lab.hosts import Host
 from lab.processes import wait_until
-from sternpost.agent.system import StepError
+from sternpost.protocol.errors import StepError
 from tests.live.clients import watched
 from tests.live.harness import kill, processes, restarted, start
 

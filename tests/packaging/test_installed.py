@@ -16,7 +16,7 @@ from tests.packaging.installs import UV, copy_work_tree, init_project, install, 
 
 pytestmark = pytest.mark.tools
 
-DIGEST = "from sternpost.operator.bundle import agent_bundle; print(agent_bundle().digest)"
+DIGEST = "from sternpost.remote.bundle import agent_bundle; print(agent_bundle().digest)"
 
 
 @pytest.fixture(scope="module")

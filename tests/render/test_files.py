@@ -12,9 +12,10 @@ import yaml
 
 from lab.layout import CHECKOUT
 from lab.supplies import tools
-from sternpost.agent import environment, paths
+from sternpost.agent import environment
 from sternpost.agent.kube import documents
 from sternpost.config.hosts import Proxy
+from sternpost.protocol import paths
 from sternpost.render.site import Site
 
 from .specs import member_spec, node_spec
@@ -153,6 +154,6 @@ def test_shellcheck_accepts_every_script():
         for path in files
         if path.is_file() and (path.suffix == ".sh" or re.match(rb"#!.*\b(ba)?sh\b", path.read_bytes()))
     ]
-    assert CHECKOUT / "sternpost/operator/unpack.sh" in scripts
+    assert CHECKOUT / "sternpost/remote/unpack.sh" in scripts
     done = subprocess.run([tools.program("shellcheck"), *scripts], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from lab import engine, saved
-from sternpost.agent.codec import decode, encode
-from sternpost.agent.spec import Spec
-from sternpost.agent.state import spec_digest
+from sternpost.protocol.codec import decode, encode
+from sternpost.protocol.rules import spec_digest
+from sternpost.protocol.spec import Spec
 from sternpost.report.markdown import markdown
 from sternpost.report.preview import UNKNOWN
 from sternpost.report.review import review

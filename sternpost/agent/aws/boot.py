@@ -2,13 +2,15 @@
 
 import json
 
-from .. import paths, state, steps
-from ..codec import decode
-from ..spec import Spec
-from ..system import say, write_file
+from ...protocol import paths
+from ...protocol.boot import BootSettings, Record
+from ...protocol.codec import decode
+from ...protocol.progress import say
+from ...protocol.spec import Spec
+from .. import state, steps
+from ..system import write_file
 from . import host_key, instance, volume
 from .clients import client, object_exists, read_parameters
-from .settings import BootSettings, Record
 
 # On the root disk, so it goes with the instance.
 SET_UP = paths.STATE / "instance-set-up"

@@ -9,7 +9,7 @@ import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from ..system import StepError
+from ...protocol.errors import StepError
 
 
 @contextlib.contextmanager

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from ..system import run, wait_for, write_file
+from ...protocol.boot import BootSettings
+from ...protocol.progress import wait_for
+from ..system import run, write_file
 from .clients import read_parameter
-from .settings import BootSettings
 
 # Not one of the ssh_host_* files, which cloud-init deletes and makes anew.
 KEY_FILE = Path("/etc/ssh/sternpost_host_key")

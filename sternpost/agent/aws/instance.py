@@ -7,9 +7,10 @@ import urllib.request
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..system import StepError, wait_for
+from ...protocol.boot import LAUNCH_HOOK, private_dns_name
+from ...protocol.errors import StepError
+from ...protocol.progress import wait_for
 from .clients import client
-from .settings import LAUNCH_HOOK, private_dns_name
 
 _FILTER_LIMIT = 200
 

@@ -2,8 +2,8 @@
 
 import re
 
-from ..spec import AwsSpec
-from ..system import StepError
+from ...protocol.errors import StepError
+from ...protocol.spec import AwsSpec
 from .clients import client, read_parameter
 
 

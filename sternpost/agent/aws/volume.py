@@ -8,11 +8,13 @@ from typing import Any, Literal
 
 from botocore.exceptions import ClientError
 
-from ..paths import ETCD_DISK
-from ..system import FinalError, run, say, wait_for
+from ...protocol.boot import BootSettings
+from ...protocol.errors import FinalError
+from ...protocol.paths import ETCD_DISK
+from ...protocol.progress import say, wait_for
+from ..system import run
 from .clients import client, object_exists
 from .instance import identity
-from .settings import BootSettings
 
 DEVICES = Path("/dev/disk/by-id")
 _CHUNK = 4 << 20

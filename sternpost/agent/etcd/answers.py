@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..spec import Store
+from ...protocol.spec import Store
 
 # joining: a learner's copy, which may still be empty.
 # stale: data that must never run again, as it is of another lineage, an old copy, or a removed member's.
@@ -142,7 +142,3 @@ class Answer:
     @property
     def lineage(self) -> Lineage:
         return self.known or Lineage(epoch=self.known_epoch)
-
-
-def quorum(voters: int) -> int:
-    return voters // 2 + 1

@@ -15,7 +15,7 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..codec import decode, encode
+from ...protocol.codec import decode, encode
 from .answers import Lineage, Proof, Source
 from .scratch import DamagedError
 

@@ -4,9 +4,9 @@ import contextlib
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from .. import paths
-from ..spec import Spec
-from ..system import StepError
+from ...protocol import paths
+from ...protocol.errors import StepError
+from ...protocol.spec import Spec
 from . import disk, hashes, health, running
 from .answers import Agreement
 from .choosing import restore_command

@@ -7,14 +7,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ...protocol.codec import decode, encode
+from ...protocol.errors import FinalError, StepError
+from ...protocol.paths import client_url
+from ...protocol.progress import say, wait_for
+from ...protocol.spec import Spec
 from .. import keys, state
-from ..codec import decode, encode
-from ..spec import Spec
-from ..system import FinalError, StepError, alone, read_file, run, say, wait_for, write_file
+from ..system import alone, read_file, run, write_file
 from . import archive, catalog, disk, hashes, retention, scratch
 from .answers import Proof, Source
 from .archive import Backup
-from .client import CLIENT_TLS, Etcd, client_url
+from .client import CLIENT_TLS, Etcd
 from .stores import Directory
 
 _LAST_TEST = state.folder("etcd") / "backup-test.json"

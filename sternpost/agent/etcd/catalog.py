@@ -5,10 +5,12 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import paths, state
-from ..codec import decode, encode
-from ..spec import Spec, Store
-from ..system import StepError, read_file, write_file
+from ...protocol import paths
+from ...protocol.codec import decode, encode
+from ...protocol.errors import StepError
+from ...protocol.spec import Spec, Store
+from .. import state
+from ..system import read_file, write_file
 from . import archive
 from .archive import Backup
 from .scratch import DamagedError

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from .answers import Lineage, Offer, Proof, Proposal, Source, quorum
+from ...protocol.rules import quorum
+from .answers import Lineage, Offer, Proof, Proposal, Source
 
 Offers = Mapping[str, Offer]
 

@@ -6,22 +6,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from .. import paths
+from ...protocol import paths
+from ...protocol.errors import StepError
+from ...protocol.paths import client_url, peer_url
+from ...protocol.spec import Json
 from ..https import Tls, UnreachableError, poll, request
-from ..spec import Json
-from ..system import StepError
 
 CLIENT_TLS = Tls(paths.ETCD_PKI / "ca.crt", paths.ETCD_PKI / "client.crt", paths.ETCD_PKI / "member.key")
 PEER_TLS = Tls(paths.ETCD_PKI / "ca.crt", paths.ETCD_PKI / "peer.crt", paths.ETCD_PKI / "member.key")
 _UNAVAILABLE = 503
-
-
-def client_url(address: str) -> str:
-    return f"https://{address}:{paths.CLIENT_PORT}"
-
-
-def peer_url(address: str) -> str:
-    return f"https://{address}:{paths.PEER_PORT}"
 
 
 @dataclass(frozen=True)

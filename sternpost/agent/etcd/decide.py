@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from ...protocol.rules import quorum
 from . import choosing
-from .answers import PROTOCOL, Answer, Lineage, Order, Proposal, quorum
+from .answers import PROTOCOL, Answer, Lineage, Order, Proposal
 
 Action = Literal[
     "run", "wait", "join", "fence", "accept", "offer", "prove", "condemn", "seed", "release", "refuse"

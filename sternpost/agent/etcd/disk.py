@@ -13,10 +13,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .. import mounts, paths, state
-from ..codec import decode, digest, encode
-from ..spec import Spec
-from ..system import read_file, run, say, sync_folder, write_file
+from ...protocol import paths
+from ...protocol.codec import decode, digest, encode
+from ...protocol.progress import say
+from ...protocol.spec import Spec
+from .. import mounts, state
+from ..system import read_file, run, sync_folder, write_file
 from .answers import DataState, Lineage, Offer, Proposal
 
 T = TypeVar("T")

@@ -8,11 +8,13 @@ from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from ...protocol.errors import StepError
+from ...protocol.paths import peer_url
+from ...protocol.rules import quorum
 from ..https import request
-from ..system import StepError
 from . import peers
-from .answers import Agreement, Proof, quorum
-from .client import PEER_TLS, Etcd, members_known_to, peer_url
+from .answers import Agreement, Proof
+from .client import PEER_TLS, Etcd, members_known_to
 
 # A write here moves the revision past a compaction, where etcd gives no fresh hash.
 _NUDGE = "/sternpost/compared"

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
-from ..spec import Spec
-from ..system import StepError, say, wait_for
+from ...protocol.errors import StepError
+from ...protocol.progress import say, wait_for
+from ...protocol.spec import Spec
 from .client import Etcd, Member, Status
 
 

@@ -3,11 +3,14 @@
 import contextlib
 from dataclasses import replace
 
-from .. import paths
-from ..spec import Spec
-from ..system import StepError, run, say, wait_for
+from ...protocol import paths
+from ...protocol.errors import StepError
+from ...protocol.paths import peer_url
+from ...protocol.progress import say, wait_for
+from ...protocol.spec import Spec
+from ..system import run
 from . import disk, hashes, membership, wal
-from .client import Etcd, Member, members_known_to, peer_url
+from .client import Etcd, Member, members_known_to
 
 
 def join(spec: Spec, serving: list[str]) -> None:

@@ -6,9 +6,11 @@ import time
 import traceback
 from dataclasses import dataclass, field
 
-from .. import paths, state
-from ..spec import Spec
-from ..system import StepError, say
+from ...protocol import paths
+from ...protocol.errors import StepError
+from ...protocol.progress import say
+from ...protocol.spec import Spec
+from .. import state
 from . import disk, joining, offers, orders, peers, running, seeding
 from .answers import PROTOCOL, Answer, Order, Proposal
 from .auditing import Audit

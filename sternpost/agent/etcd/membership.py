@@ -5,11 +5,12 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 
+from ...protocol.errors import FinalError, StepError
+from ...protocol.progress import say, wait_for
+from ...protocol.rules import quorum
+from ...protocol.spec import Spec
 from .. import lock
-from ..spec import Spec
-from ..system import FinalError, StepError, say, wait_for
 from . import backups, health, peers
-from .answers import quorum
 from .client import Etcd, Member
 
 # Only a member named here may join, so that a removed one does not heal itself back in.

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ...protocol.codec import decode, encode
+from ...protocol.errors import StepError
+from ...protocol.progress import say
+from ...protocol.spec import Json, Spec, Store
 from .. import state
-from ..codec import decode, encode
-from ..spec import Json, Spec, Store
-from ..system import StepError, apart, read_file, run, say, sync_folder, write_file
+from ..system import apart, read_file, run, sync_folder, write_file
 from . import archive, backups, catalog, disk, scratch
 from .answers import Lineage, Offer, Proposal, Source
 from .archive import Backup

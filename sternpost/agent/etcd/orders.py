@@ -5,8 +5,8 @@ import fcntl
 import json
 from collections.abc import Iterator
 
+from ...protocol.codec import decode, encode
 from .. import state
-from ..codec import decode, encode
 from ..system import read_file, write_file
 from .answers import Order
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler
 
-from ..codec import decode, encode
+from ...protocol.codec import decode, encode
+from ...protocol.paths import AGENT_PORT
 from ..https import UnreachableError, poll
-from ..paths import AGENT_PORT
 from .answers import Answer
 from .client import PEER_TLS
 

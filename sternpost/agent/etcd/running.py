@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
-from .. import paths
-from ..spec import Spec
-from ..system import StepError, last_words, run, say, unit_facts
+from ...protocol import paths
+from ...protocol.errors import StepError
+from ...protocol.paths import peer_url
+from ...protocol.progress import say
+from ...protocol.spec import Spec
+from ..system import last_words, run, unit_facts
 from . import disk, joining, membership, scratch, seeding
 from .answers import DataState
-from .client import Etcd, Status, peer_url
+from .client import Etcd, Status
 
 _CRASHES_BEFORE_DIAGNOSIS = 3
 # Its log is shorter than the leader remembers. It replays well alone, so only etcd's own words tell.

@@ -11,8 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from .. import paths, state
-from ..system import FinalError, StepError, alone, run, wait_for
+from ...protocol import paths
+from ...protocol.errors import FinalError, StepError
+from ...protocol.progress import wait_for
+from .. import state
+from ..system import alone, run
 from . import wal
 from .answers import Proof
 

@@ -4,13 +4,17 @@ import json
 import shutil
 from dataclasses import replace
 
-from .. import lock, paths, state
-from ..codec import decode, encode
-from ..spec import Json, Spec
-from ..system import StepError, apart, run, say, sync_folder
+from ...protocol import paths
+from ...protocol.codec import decode, encode
+from ...protocol.errors import StepError
+from ...protocol.paths import peer_url
+from ...protocol.progress import say
+from ...protocol.spec import Json, Spec
+from .. import lock, state
+from ..system import apart, run, sync_folder
 from . import archive, backups, catalog, disk, membership, offers, scratch
 from .answers import Proposal, Source
-from .client import Etcd, peer_url
+from .client import Etcd
 
 # Clients must never see a revision twice, also when one backup is restored again and again.
 _BUMP_PER_EPOCH = 1_000_000_000

@@ -5,10 +5,12 @@ import uuid
 from collections.abc import Callable
 from functools import partial
 
+from ...protocol.errors import FinalError, StepError
+from ...protocol.progress import say, wait_for
+from ...protocol.spec import Spec, Store
+from ...protocol.versions import refuse_unsafe_step
 from .. import claims, install, lock, state
-from ..spec import Spec, Store
-from ..system import FinalError, StepError, is_running, run, say, unit_facts, wait_for
-from ..versions import refuse_unsafe_step
+from ..system import is_running, run, unit_facts
 from . import backups, disk, health, membership, orders, peers, running
 from .answers import Order
 

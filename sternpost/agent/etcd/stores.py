@@ -13,10 +13,12 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from .. import mounts, paths, state
+from ...protocol import paths
+from ...protocol.errors import StepError
+from ...protocol.spec import Store
+from .. import mounts, state
 from ..environment import proxied
-from ..spec import Store
-from ..system import StepError, read_file, run, sync_folder, write_file
+from ..system import read_file, run, sync_folder, write_file
 from .archive import HEAD_BYTES, NAME
 
 _PART_BYTES = 16 << 20

@@ -3,9 +3,10 @@
 import contextlib
 import time
 
+from ...protocol.errors import StepError
+from ...protocol.progress import say, wait_for
+from ...protocol.spec import Spec
 from .. import lock, state
-from ..spec import Spec
-from ..system import StepError, say, wait_for
 from . import backups, catalog, disk, health
 from .client import Etcd, Status
 from .retention import DAY

@@ -5,11 +5,13 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..codec import digest
+from ...protocol.codec import digest
+from ...protocol.errors import StepError
+from ...protocol.progress import say, wait_for
+from ...protocol.spec import Json
 from ..downloads import download
 from ..environment import proxied
-from ..spec import Json
-from ..system import StepError, run, say, wait_for
+from ..system import run
 from . import api
 
 _LEDGER = "addons"

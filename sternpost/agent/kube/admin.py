@@ -3,9 +3,11 @@
 import socket
 from functools import partial
 
-from .. import keys, lock, paths, state
-from ..spec import Json, Spec
-from ..system import say, wait_for
+from ...protocol import paths
+from ...protocol.kubernetes import NAME_LABEL, POOL_LABEL
+from ...protocol.progress import say, wait_for
+from ...protocol.spec import Json, Spec
+from .. import keys, lock, state
 from . import api, control_plane, nodes
 
 _WORKER_WORK_SECONDS = 600  # on top of the deadlines for its drain and its health check
@@ -30,10 +32,10 @@ def remove_departed(wanted: list[str]) -> None:
     """Removes the named nodes that sternpost added and the stack file no longer has."""
     spec = state.staged("kubernetes")
     kube = api.settings(spec)
-    for node in wait_for("the API server", lambda: api.nodes(f"{api.NAME_LABEL},!{api.POOL_LABEL}"), 120):
+    for node in wait_for("the API server", lambda: api.nodes(f"{NAME_LABEL},!{POOL_LABEL}"), 120):
         if (node_name := node["metadata"]["name"]) in wanted:
             continue
-        for holder in (node_name, node["metadata"]["labels"][api.NAME_LABEL]):
+        for holder in (node_name, node["metadata"]["labels"][NAME_LABEL]):
             if holder != spec.name:
                 lock.forget(api.cluster_etcd(), holder)
         with lock.held(api.cluster_etcd(), spec.name, "removal") as held:

@@ -6,19 +6,17 @@ from urllib.parse import quote
 
 import yaml
 
-from .. import paths, state
+from ...protocol import paths
+from ...protocol.errors import StepError
+from ...protocol.spec import Json, KubernetesSpec, Spec
+from .. import state
 from ..etcd.client import Etcd
 from ..https import Tls, request
-from ..spec import Json, KubernetesSpec, Spec
-from ..system import StepError, run
+from ..system import run
 from . import reading
 
 ADMIN = paths.KUBERNETES / "admin.conf"
 KUBELET = paths.KUBERNETES / "kubelet.conf"
-CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"
-NAME_LABEL = "sternpost.io/name"  # also marks the nodes that sternpost added
-POOL_LABEL = "sternpost.io/pool"
-REVISION_LABEL = "sternpost.io/revision"
 _COLLECTIONS = {
     "node": "/api/v1/nodes",
     "configmap": "/api/v1/namespaces/kube-system/configmaps",

@@ -4,8 +4,9 @@ import json
 import time
 from datetime import datetime
 
-from .. import paths
-from ..system import run, say
+from ...protocol import paths
+from ...protocol.progress import say
+from ..system import run
 
 RENEW_DAYS = 90
 _CONFIG = f"--config={paths.CLUSTER_DOCUMENTS}"  # so that neither command needs the API server

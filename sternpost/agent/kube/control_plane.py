@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from .. import install, lock, paths, state
-from ..spec import Spec
-from ..system import FinalError, StepError, run, say, wait_for, write_file
+from ...protocol import paths
+from ...protocol.errors import FinalError, StepError
+from ...protocol.progress import say, wait_for
+from ...protocol.spec import Spec
+from .. import install, lock, state
+from ..system import run, write_file
 from . import api, certificates, documents, node, nodes, static_pods, tokens
 
 # In etcd, and so in every backup. Its value is the CA's hash, after "begun " until init has ended.

@@ -2,11 +2,11 @@
 
 import yaml
 
-from .. import paths
-from ..spec import Json, KubernetesSpec
+from ...protocol import paths
+from ...protocol.kubernetes import KUBEADM_API
+from ...protocol.spec import Json, KubernetesSpec
 
 PATCHES = paths.KUBE_CONFIG / "patches"
-VERSION = "kubeadm.k8s.io/v1beta4"
 
 
 def _registration(spec: KubernetesSpec, node_name: str) -> Json:
@@ -15,7 +15,7 @@ def _registration(spec: KubernetesSpec, node_name: str) -> Json:
 
 def init(spec: KubernetesSpec, node_name: str, address: str, cluster_documents: str) -> str:
     document = {
-        "apiVersion": VERSION,
+        "apiVersion": KUBEADM_API,
         "kind": "InitConfiguration",
         "bootstrapTokens": [{"ttl": "1m"}],  # kubeadm insists on one; nobody is told it
         "localAPIEndpoint": {"advertiseAddress": address, "bindPort": paths.API_PORT},
@@ -28,7 +28,7 @@ def init(spec: KubernetesSpec, node_name: str, address: str, cluster_documents: 
 def join(spec: KubernetesSpec, node_name: str, address: str, token: str) -> str:
     discovery = {"apiServerEndpoint": spec.endpoint, "token": token, "caCertHashes": [spec.ca_hash]}
     document: Json = {
-        "apiVersion": VERSION,
+        "apiVersion": KUBEADM_API,
         "kind": "JoinConfiguration",
         "discovery": {"bootstrapToken": discovery},
         "nodeRegistration": _registration(spec, node_name),
@@ -46,7 +46,7 @@ def upgrade() -> str:
     # The upkeep timer renews certificates; a renewal here would restart each component twice.
     options = {"certificateRenewal": False, "etcdUpgrade": False, "patches": {"directory": str(PATCHES)}}
     return yaml.safe_dump(
-        {"apiVersion": VERSION, "kind": "UpgradeConfiguration", "apply": options, "node": dict(options)}
+        {"apiVersion": KUBEADM_API, "kind": "UpgradeConfiguration", "apply": options, "node": dict(options)}
     )
 
 

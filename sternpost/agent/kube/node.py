@@ -6,12 +6,15 @@ import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from .. import install, paths, state
-from ..codec import digest
+from ...protocol import paths
+from ...protocol.errors import FinalError, StepError
+from ...protocol.kubernetes import REVISION_LABEL
+from ...protocol.progress import say, wait_for
+from ...protocol.rules import revision
+from ...protocol.spec import Spec
+from .. import install, state
 from ..https import request
-from ..spec import Spec
-from ..system import FinalError, StepError, is_running, last_words, read_file, run, say, wait_for, write_file
-from ..versions import minor
+from ..system import is_running, last_words, read_file, run, write_file
 from . import api, documents, static_pods
 
 RETIRED = state.folder("kubernetes") / "retired"
@@ -29,11 +32,6 @@ def name_and_address(spec: Spec) -> tuple[str, str]:
 
 def name(spec: Spec) -> str:
     return name_and_address(spec)[0]
-
-
-def revision(spec: Spec, machine_revision: str) -> str:
-    """A pool's worker is replaced when this changes."""
-    return digest(spec.files, spec.programs, machine_revision)
 
 
 @contextlib.contextmanager
@@ -66,7 +64,7 @@ def put_in_place(spec: Spec) -> None:
     labels = {key: value for key, value in kube.labels.items() if documents.may_label_itself(key)}
     flags = [f"--hostname-override={node_name}", f"--node-ip={address}"]
     if kube.pool:
-        labels[api.REVISION_LABEL] = revision(spec, (read_file(paths.MACHINE_REVISION) or "").strip())
+        labels[REVISION_LABEL] = revision(spec, (read_file(paths.MACHINE_REVISION) or "").strip())
     flags.append("--node-labels=" + ",".join(f"{key}={value}" for key, value in sorted(labels.items())))
     if kube.taints:
         taints = (f"{taint['key']}={taint['value']}:{taint['effect']}" for taint in kube.taints)
@@ -142,16 +140,6 @@ def wait_until_healthy(spec: Spec) -> None:
         return is_kubelet_healthy()
 
     wait_for(f"{node_name} to be Ready", is_healthy, kube.health_seconds)
-
-
-def needs_drain(before: Spec, after: Spec) -> bool:
-    """Pods survive a restart of kubelet or containerd, but not a new minor of one or a new runtime."""
-
-    def runtime(spec: Spec) -> list[object]:
-        programs = [(one.name, one.version) for one in spec.programs if one.restarts == "containerd"]
-        return [minor(api.settings(spec).version), programs]
-
-    return runtime(before) != runtime(after)
 
 
 def repair(spec: Spec) -> None:

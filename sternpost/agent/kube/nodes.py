@@ -5,8 +5,10 @@ import json
 import time
 from collections.abc import Callable
 
-from ..spec import Json
-from ..system import StepError, say, wait_for
+from ...protocol.errors import StepError
+from ...protocol.kubernetes import CONTROL_PLANE_ROLE
+from ...protocol.progress import say, wait_for
+from ...protocol.spec import Json
 from . import api, tokens
 
 _MANAGED = "sternpost.io/managed"  # the labels and taints that we set, and so may take away
@@ -41,7 +43,7 @@ def dressing(node: Json, labels: dict[str, str], taints: list[dict[str, str]]) -
     noted = metadata.get("annotations", {}).get(_MANAGED)
     before = json.loads(noted or '{"labels": [], "taints": []}')
     now = {"labels": sorted(labels), "taints": sorted(map(_identify, taints))}
-    ours = {*before["taints"], *now["taints"], f"{api.CONTROL_PLANE_ROLE}:NoSchedule"}
+    ours = {*before["taints"], *now["taints"], f"{CONTROL_PLANE_ROLE}:NoSchedule"}
     wanted = [{key: value for key, value in taint.items() if value} for taint in taints]
     has_taints = sorted((one for one in present if _identify(one) in ours), key=_identify) == sorted(
         wanted, key=_identify

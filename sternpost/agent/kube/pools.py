@@ -5,12 +5,15 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
+from ...protocol.codec import decode, encode
+from ...protocol.errors import StepError
+from ...protocol.kubernetes import POOL_LABEL, REVISION_LABEL
+from ...protocol.progress import say, wait_for
+from ...protocol.spec import Json
 from .. import lock, state
 from ..aws import instance
 from ..aws import tokens as parameter
-from ..codec import decode, encode
-from ..spec import Json
-from ..system import StepError, read_file, say, wait_for, write_file
+from ..system import read_file, write_file
 from . import api, nodes, tokens
 
 _PUBLISHED_AT = state.folder("kubernetes") / "token-published-at"
@@ -44,11 +47,11 @@ def publish_token(*, now: bool = False) -> None:
 
 def tend() -> None:
     """Drops the Nodes of terminated instances, and gives new ones what kubelet may not set itself."""
-    members = api.nodes(api.POOL_LABEL)
+    members = api.nodes(POOL_LABEL)
     gone = instance.gone([_instance_of(node) for node in members]) if members else set()
     pools = {name: decode(Pool, json.loads(text)) for name, text in api.notes("pools").items()}
     for node in members:
-        node_name, pool = node["metadata"]["name"], pools.get(node["metadata"]["labels"][api.POOL_LABEL])
+        node_name, pool = node["metadata"]["name"], pools.get(node["metadata"]["labels"][POOL_LABEL])
         if _instance_of(node) in gone:
             say(f"the instance of {node_name} is gone")
             api.kubectl("delete", "node", node_name, "--ignore-not-found")
@@ -61,7 +64,7 @@ def _whole(pool: Pool, without: set[str], spare: int = 0) -> list[list[Json]]:
     has_network = api.settings(state.staged("kubernetes")).has_network
     desired, instances = instance.group_instances(pool.group)
     members = [
-        one for one in api.nodes(f"{api.POOL_LABEL}={pool.name}") if _instance_of(one) in instances - without
+        one for one in api.nodes(f"{POOL_LABEL}={pool.name}") if _instance_of(one) in instances - without
     ]
     healthy = [one for one in members if api.is_node_healthy(one, has_network)]
     if len(healthy) < desired - spare:
@@ -88,9 +91,7 @@ def roll(pool: Pool, batch_size: int) -> None:
     except StepError:
         # The settings that broke them may be those that this run mends. They run no pods, so need no drain.
         serving = {
-            _instance_of(one)
-            for one in api.nodes(api.POOL_LABEL)
-            if api.is_node_healthy(one, kube.has_network)
+            _instance_of(one) for one in api.nodes(POOL_LABEL) if api.is_node_healthy(one, kube.has_network)
         }
         for broken in instance.group_instances(pool.group)[1] - serving:
             say(f"{broken} does not serve, and is replaced")
@@ -98,7 +99,7 @@ def roll(pool: Pool, batch_size: int) -> None:
             ended.add(broken)
     while True:
         [members] = wait_for(f"the pool {pool.name}", lambda: _whole(pool, ended), 900, pause=2)
-        stale = [one for one in members if one["metadata"]["labels"].get(api.REVISION_LABEL) != pool.revision]
+        stale = [one for one in members if one["metadata"]["labels"].get(REVISION_LABEL) != pool.revision]
         if len(ended) > 2 * len(members) + batch_size:
             raise StepError(f"the new workers of {pool.name} do not come up with its new settings")
         if not stale:
@@ -119,6 +120,6 @@ def roll(pool: Pool, batch_size: int) -> None:
 def drain_departed(wanted: list[str]) -> None:
     """Pulumi deletes a pool's group after all else, so its pods can leave in good order first."""
     kube = api.settings(state.staged("kubernetes"))
-    for node in api.nodes(api.POOL_LABEL):
-        if node["metadata"]["labels"][api.POOL_LABEL] not in wanted and api.is_node_healthy(node):
+    for node in api.nodes(POOL_LABEL):
+        if node["metadata"]["labels"][POOL_LABEL] not in wanted and api.is_node_healthy(node):
             nodes.drain(node["metadata"]["name"], kube.drain_seconds, recheck=None, for_good=True)

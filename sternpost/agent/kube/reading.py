@@ -7,10 +7,10 @@ from pathlib import Path
 
 import yaml
 
-from .. import paths
+from ...protocol import paths
+from ...protocol.errors import StepError
+from ...protocol.spec import Json
 from ..https import Tls, request
-from ..spec import Json
-from ..system import StepError
 
 _IN_MEMORY = Path("/run")
 

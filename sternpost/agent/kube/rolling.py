@@ -6,10 +6,14 @@ from collections.abc import Callable, Iterator
 
 import yaml
 
-from .. import install, lock, paths, state
-from ..spec import Json, Spec
-from ..system import FinalError, StepError, run, say, wait_for, write_file
-from ..versions import refuse_unsafe_step
+from ...protocol import paths, rules
+from ...protocol.errors import FinalError, StepError
+from ...protocol.kubernetes import CONTROL_PLANE_ROLE
+from ...protocol.progress import say, wait_for
+from ...protocol.spec import Json, Spec
+from ...protocol.versions import refuse_unsafe_step
+from .. import install, lock, state
+from ..system import run, write_file
 from . import api, control_plane, documents, node, nodes, static_pods
 
 # Left by an attempt that did not end, so that the next one checks everything even if the edit was reverted.
@@ -20,7 +24,7 @@ _SERVING_CERTIFICATE = [paths.KUBE_PKI / "apiserver.crt", paths.KUBE_PKI / "apis
 def require_others(node_name: str) -> bool:
     """With one control plane down no healthy one is stopped. Counted, as a lost one may have no Node."""
     wanted, ready, reasons = api.settings(state.staged("kubernetes")).control_planes - 1, 0, []
-    for other in api.nodes(api.CONTROL_PLANE_ROLE):
+    for other in api.nodes(CONTROL_PLANE_ROLE):
         if other["metadata"]["name"] != node_name:
             try:
                 ready += api.require_ready(f"{api.address_of(other)}:{paths.API_PORT}")
@@ -55,7 +59,7 @@ def apply() -> None:
     if changed or _UNFINISHED.exists():
         refuse_unsafe_step("Kubernetes", api.settings(before).version, kube.version)
         with turn(spec, "restart") as check:
-            if node.needs_drain(before, spec):
+            if rules.needs_drain(before, spec):
                 nodes.drain(kube.node_name, kube.drain_seconds, recheck=check)
             write_file(_UNFINISHED, "")
             _change_or_roll_back(spec, before, changed)

@@ -10,10 +10,14 @@ from pathlib import Path
 
 import yaml
 
-from .. import claims, paths, state
-from ..codec import digest
-from ..spec import Spec
-from ..system import StepError, is_running, read_file, redact, wait_for, write_file
+from ...protocol import paths
+from ...protocol.codec import digest
+from ...protocol.errors import StepError
+from ...protocol.progress import wait_for
+from ...protocol.redaction import redact
+from ...protocol.spec import Spec
+from .. import claims, state
+from ..system import is_running, read_file, write_file
 from . import api, documents
 
 MANIFESTS = paths.KUBERNETES / "manifests"

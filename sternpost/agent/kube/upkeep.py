@@ -1,7 +1,7 @@
 """What the timer does on a Kubernetes node."""
 
+from ...protocol.progress import say
 from .. import state
-from ..system import say
 from . import api, certificates, control_plane, node, nodes, rolling, static_pods
 
 _RETIRED_LABEL = "sternpost.io/retired"

@@ -2,10 +2,13 @@
 
 import shutil
 
-from .. import install, paths, state
-from ..spec import Spec
-from ..system import StepError, run, say, wait_for, write_file
-from ..versions import refuse_unsafe_step
+from ...protocol import paths, rules
+from ...protocol.errors import StepError
+from ...protocol.progress import say, wait_for
+from ...protocol.spec import Spec
+from ...protocol.versions import refuse_unsafe_step
+from .. import install, state
+from ..system import run, write_file
 from . import api, documents, node
 
 
@@ -53,7 +56,7 @@ def plan() -> dict[str, bool]:
     return {
         "joined": node.JOINED.exists(),
         "restarts": bool(state.pending(spec) & {"containerd", "kubelet"}),
-        "drain": node.needs_drain(state.running("kubernetes"), spec),
+        "drain": rules.needs_drain(state.running("kubernetes"), spec),
     }
 
 

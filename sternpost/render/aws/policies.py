@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from sternpost.agent.aws.settings import BootSettings, token_parameter
 from sternpost.config.aws import Aws
 from sternpost.config.etcd import Etcd
+from sternpost.protocol.boot import BootSettings, token_parameter
 
 Statement = dict[str, Any]
 

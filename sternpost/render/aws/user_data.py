@@ -10,9 +10,9 @@ from typing import Any
 
 import yaml
 
-from sternpost.agent.aws.settings import SETTINGS_FILE, BootSettings
-from sternpost.agent.paths import MACHINE_REVISION
 from sternpost.config.aws import Aws
+from sternpost.protocol.boot import SETTINGS_FILE, BootSettings
+from sternpost.protocol.paths import MACHINE_REVISION
 
 USER = "sternpost"
 LIMIT = 16384  # EC2's, before base64

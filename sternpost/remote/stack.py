@@ -4,9 +4,9 @@ import json
 import subprocess
 from dataclasses import dataclass, field
 
-from ..agent.codec import decode
-from ..agent.spec import Json
-from ..agent.system import StepError
+from ..protocol.codec import decode
+from ..protocol.errors import StepError
+from ..protocol.spec import Json
 from .login import Login
 
 

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
-from ..agent.spec import Json
-from ..agent.system import FinalError, wait_for
+from ..protocol.errors import FinalError
+from ..protocol.progress import wait_for
+from ..protocol.spec import Json
 from . import ssh
 from .login import Login
 

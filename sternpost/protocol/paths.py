@@ -43,3 +43,11 @@ def program_folder(name: str, version: str) -> Path:
 
 def proxy_file(role: str) -> Path:
     return CONFIG / role / "proxy.env"
+
+
+def client_url(address: str) -> str:
+    return f"https://{address}:{CLIENT_PORT}"
+
+
+def peer_url(address: str) -> str:
+    return f"https://{address}:{PEER_PORT}"

@@ -1,6 +1,6 @@
 """The live check behind a preview's: the record that a preview reads is stale after a failed `up`."""
 
-from .system import FinalError
+from .errors import FinalError
 
 
 def minor(version: str) -> int:

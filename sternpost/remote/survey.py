@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..agent.spec import Json
-from ..agent.system import StepError
+from ..protocol.errors import StepError
+from ..protocol.spec import Json
 from .freshness import freshest_first
 from .login import Login
 from .stack import Deployment

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..agent.paths import AGENT
+from ..protocol.paths import AGENT
 
 
 @dataclass(frozen=True)

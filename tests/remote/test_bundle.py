@@ -11,7 +11,7 @@ import pytest
 
 from lab.layout import CHECKOUT
 
-BUILD = "from sternpost.operator.bundle import *; print(agent_bundle().path, agent_bundle().digest)"
+BUILD = "from sternpost.remote.bundle import *; print(agent_bundle().path, agent_bundle().digest)"
 USE = """
 import importlib, pathlib, sys
 sys.path.insert(0, ".")

@@ -7,9 +7,10 @@ import json
 import os
 import sys
 
-from ..agent.codec import decode, encode
-from ..agent.spec import Json
-from ..agent.system import FinalError, StepError, say, wait_for
+from ..protocol.codec import decode, encode
+from ..protocol.errors import FinalError, StepError
+from ..protocol.progress import say, wait_for
+from ..protocol.spec import Json
 from . import arrival, ssh
 from .login import Login
 

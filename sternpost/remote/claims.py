@@ -7,13 +7,13 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator
 
-from ..agent.claims import SECONDS
-from ..agent.system import FinalError, StepError
+from ..protocol.errors import FinalError, StepError
+from ..protocol.rules import CLAIM_SECONDS
 from . import ssh
 from .login import Login
 from .together import in_background, on_all
 
-_RENEW_SECONDS = SECONDS / 4
+_RENEW_SECONDS = CLAIM_SECONDS / 4
 _CALL_SECONDS = 10
 
 
@@ -36,7 +36,7 @@ class Claims:
 
     def take(self, login: Login) -> None:
         try:
-            ssh.call(login, "restore-claim", self.given, seconds=SECONDS)
+            ssh.call(login, "restore-claim", self.given, seconds=CLAIM_SECONDS)
         except FinalError as error:
             if "KeyError: 'restore-claim'" not in str(error):
                 raise

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 
-from ..paths import CONFIG
+from .paths import CONFIG
 
 SETTINGS_FILE = CONFIG / "boot.json"
 LAUNCH_HOOK = "sternpost-identity"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from ..agent.system import StepError
+from ..protocol.errors import StepError
 from .login import Login
 
 T = TypeVar("T")

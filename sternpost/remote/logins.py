@@ -4,8 +4,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..agent.system import StepError
 from ..config.hosts import Node, Ssh
+from ..protocol.errors import StepError
 from .login import Login
 
 if TYPE_CHECKING:

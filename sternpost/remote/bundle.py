@@ -38,7 +38,7 @@ class Bundle:
 
 def _sources() -> Iterator[tuple[str, Path]]:
     yield "sternpost/__init__.py", _PACKAGE / "__init__.py"
-    for path in (_PACKAGE / "agent").rglob("*.py"):
+    for path in [*_PACKAGE.glob("agent/**/*.py"), *_PACKAGE.glob("protocol/*.py")]:
         yield f"sternpost/{path.relative_to(_PACKAGE)}", path
     for library in _LIBRARIES:
         found = importlib.util.find_spec(library)
@@ -88,7 +88,7 @@ def launcher() -> str:
     start = (
         f"import sys; sys.path.insert(0, {str(_PACKAGE.parent)!r}); "
         "sys.modules['invoke'] = None; "  # a third of paramiko's import, for ssh_config files alone
-        "import sternpost.operator.__main__"
+        "import sternpost.remote.__main__"
     )
     script = f'#!/bin/sh\nexec {shlex.join([sys.executable, "-P", "-c", start])} "$@"\n'
     _replace(FOLDER / "run", script.encode(), 0o755)

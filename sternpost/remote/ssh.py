@@ -14,9 +14,10 @@ from typing import Any
 import paramiko
 from paramiko.hostkeys import HostKeyEntry
 
-from ..agent.codec import encode
-from ..agent.spec import NOT_HERE
-from ..agent.system import FinalError, StepError, say
+from ..protocol.codec import encode
+from ..protocol.errors import FinalError, StepError
+from ..protocol.progress import say
+from ..protocol.spec import NOT_HERE
 from .login import Login
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # it would print its tracebacks

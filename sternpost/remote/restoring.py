@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 
-from ..agent.spec import Json
-from ..agent.system import StepError, say
+from ..protocol.errors import StepError
+from ..protocol.progress import say
+from ..protocol.spec import Json
 from . import ssh
 from .claims import Claims
 from .login import Login

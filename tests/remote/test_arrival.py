@@ -2,7 +2,7 @@
 
 import pytest
 
-from sternpost.operator.arrival import objection
+from sternpost.remote.arrival import objection
 
 GOOD = {
     "root": "yes",

@@ -1,0 +1,1 @@
+"""What the program and the hosts share. It uses only the standard library."""

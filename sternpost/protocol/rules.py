@@ -1,0 +1,38 @@
+"""Pure rules that the program, the report and the hosts must apply alike."""
+
+from collections.abc import Mapping
+
+from .codec import digest
+from .spec import Spec
+from .versions import minor
+
+CLAIM_SECONDS = 30  # for which a host stays claimed by a restore that no longer renews its claim
+
+
+def quorum(voters: int) -> int:
+    return voters // 2 + 1
+
+
+def revision(spec: Spec, machine_revision: str) -> str:
+    """A pool's worker is replaced when this changes."""
+    return digest(spec.files, spec.programs, machine_revision)
+
+
+def needs_drain(before: Spec, after: Spec) -> bool:
+    """Pods survive a restart of kubelet or containerd, but not a new minor of one or a new runtime."""
+
+    def runtime(spec: Spec) -> list[object]:
+        assert spec.kubernetes
+        programs = [(one.name, one.version) for one in spec.programs if one.restarts == "containerd"]
+        return [minor(spec.kubernetes.version), programs]
+
+    return runtime(before) != runtime(after)
+
+
+def spec_digest(agent: str, spec: Spec) -> str:
+    return digest(agent, spec)
+
+
+def secrets_digest(secrets: Mapping[str, str | None]) -> str:
+    """Without the proxy's password, which could be guessed from it."""
+    return digest({name: text for name, text in secrets.items() if name != "proxy.env"})

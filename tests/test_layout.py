@@ -1,0 +1,64 @@
+"""Imports run one way, and end at the protocol."""
+
+import ast
+import importlib.util
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parent.parent
+SOURCES = sorted(
+    path.relative_to(CHECKOUT)
+    for pattern in ("sternpost/**/*.py", "components/**/*.py", "examples/**/*.py", "__main__.py")
+    for path in CHECKOUT.glob(pattern)
+)
+
+
+def imports(path):
+    for node in ast.walk(ast.parse((CHECKOUT / path).read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = "." * node.level + (node.module or "")
+            module = importlib.util.resolve_name(module, ".".join(path.parent.parts))
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def is_in(module, *packages):
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
+
+
+def is_allowed(path, module):
+    if path.is_relative_to("sternpost/protocol"):
+        return is_in(module, "sternpost.protocol", *sys.stdlib_module_names)
+    if path.is_relative_to("sternpost/agent") and is_in(module, "sternpost", "components"):
+        return is_in(module, "sternpost.agent", "sternpost.protocol")
+    return not is_in(module, "sternpost.agent", "lab", "tests")
+
+
+def test_the_agent_is_nobodys_library_and_the_protocol_needs_only_python():
+    found = [(path, module) for path in SOURCES for module in imports(path)]
+    assert (Path("sternpost/agent/main.py"), "sternpost.protocol.paths") in found
+    assert [(path, module) for path, module in found if not is_allowed(path, module)] == []
+
+
+@pytest.mark.parametrize(
+    ("path", "module"),
+    [
+        ("sternpost/cli/status.py", "sternpost.agent.lock"),
+        ("sternpost/agent/main.py", "sternpost.render.etcd"),
+        ("sternpost/protocol/spec.py", "yaml"),
+        ("components/cluster.py", "lab.hosts"),
+    ],
+)
+def test_a_wrong_import_would_be_noticed(path, module):
+    assert not is_allowed(Path(path), module)
+
+
+def test_the_first_releases_import_path_still_works():
+    from sternpost.operator.login import Login
+
+    from sternpost.remote import login
+
+    assert Login is login.Login
