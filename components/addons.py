@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import pulumi
 
 from sternpost.config.kubernetes import Addon
+from sternpost.protocol import messages as m
+from sternpost.protocol import steps
 from sternpost.render.site import Site
 
 from .machine import Machine
-from .steps import local_step
+from .steps import local_step, resolved
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,15 @@ class Addons(pulumi.ComponentResource):
         super().__init__("sternpost:index:Addons", name, None, opts)
         self.installed = []
         for addon_name, addon in sorted(args.addons.items()):
-            settings = addon.model_dump()
-            given = {
-                "name": addon_name,
-                "addon": pulumi.Output.secret(settings) if args.site.holds_secret(settings) else settings,
-            }
+            settings = m.Addon(**addon.model_dump())
+            is_secret = args.site.holds_secret(addon.model_dump())
+            sent = resolved(pulumi.Output.secret(settings)) if is_secret else settings
+            given = m.AddonInstall(name=addon_name, addon=sent)
             self.installed.append(
                 local_step(
                     self,
                     f"{name}-{addon_name}",
-                    "install-addon",
+                    steps.INSTALL_ADDON,
                     args.control_planes,
                     given,
                     args.after,

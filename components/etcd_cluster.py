@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pulumi
 from pulumi_command import local, remote
 
 from sternpost.config.etcd import Etcd
+from sternpost.protocol import messages as m
+from sternpost.protocol import steps
 from sternpost.protocol.paths import client_url
 from sternpost.protocol.spec import Spec, Store
+from sternpost.protocol.steps import Request, Step
 from sternpost.render import etcd as render
 from sternpost.render.site import Site
 
@@ -38,23 +42,25 @@ class EtcdCluster(pulumi.ComponentResource):
         machines = [args.machines[member] for member in args.settings.active_members]
         self._addresses = {member: args.machines[member].address for member in args.settings.members}
         self._online = [machine for machine in machines if not machine.offline]
-        members = [steps for steps in map(self._stage, machines) if steps]
-        self._nonces = [steps.nonce for steps in members]
+        members = [node for node in map(self._stage, machines) if node]
+        self._nonces = [node.nonce for node in members]
 
-        started = [steps.run("start", "etcd-start") for steps in members]
+        started = [node.run("start", steps.ETCD_START, m.Empty()) for node in members]
         found = self._found(started)
         offline = [machine.name for machine in machines if machine.offline]
         #: Done when every member serves.
-        self.serving = self._step("grow", {"after": self._nonces, "offline": offline}, [found, *started])
+        self.serving = self._step("grow", steps.ETCD_GROW, m.Growth(offline=offline), [found, *started])
 
         #: Done when every member runs these settings.
         self.settled: remote.Command | local.Command = self.serving
-        for steps in members:
+        for node in members:
             if args.volume_gib:
-                given = {"sizeGib": args.volume_gib}
-                after = [self.settled, *steps.machine.depends_on]
-                self.settled = steps.run("grow-volume", "grow-volume", given, after)
-            self.settled = steps.renew_machine(steps.run("apply", "etcd-apply", after=[self.settled]))
+                given = m.VolumeSize(sizeGib=args.volume_gib)
+                after = [self.settled, *node.machine.depends_on]
+                self.settled = node.run("grow-volume", steps.GROW_VOLUME, given, after)
+            self.settled = node.renew_machine(
+                node.run("apply", steps.ETCD_APPLY, m.Empty(), after=[self.settled])
+            )
         self.done = self.settled if args.defer_removal else self.remove_departed([])
 
         self.cluster_id: pulumi.Output[str] = result_of(found)
@@ -67,27 +73,33 @@ class EtcdCluster(pulumi.ComponentResource):
         self, occasion: str, reason: str, version: pulumi.Input[str], after: After = ()
     ) -> local.Command:
         """Takes a backup whenever `version` changes."""
-        given = {"reason": reason, "version": version}
         return local_step(
-            self, f"{self._name}-backup-{occasion}", "backup", self._online, given, [self.settled, *after]
+            self,
+            f"{self._name}-backup-{occasion}",
+            steps.BACKUP,
+            self._online,
+            m.BackupReason(reason=reason),
+            [self.settled, *after],
+            triggers={"version": version},
         )
 
     def remove_departed(self, after: After) -> local.Command:
-        return self._step("shrink", {"after": self._nonces}, [self.settled, *after])
+        return self._step("shrink", steps.ETCD_SHRINK, m.Empty(), [self.settled, *after])
 
-    def _step(self, what: str, given: Mapping[str, object], after: After) -> local.Command:
-        return local_step(self, f"{self._name}-{what}", f"etcd-{what}", self._online, given, after)
+    def _step(self, what: str, step: Step[Request, Any], request: Request, after: After) -> local.Command:
+        name, triggers = f"{self._name}-{what}", {"after": self._nonces}
+        return local_step(self, name, step, self._online, request, after, triggers=triggers)
 
     def _found(self, started: After) -> local.Command:
         """The only order to found a cluster. Once it has recorded the cluster's id, it never runs again."""
         origin = self._args.settings.restore_from
-        given = {
-            "source": (origin and origin.name) or "",
-            "store": origin and render.store(origin, render.RESTORE_KEYS),
-        }
+        given = m.Founding(
+            source=(origin and origin.name) or "",
+            store=render.store(origin, render.RESTORE_KEYS) if origin else None,
+        )
         frozen = ["create", "stdin", "environment"]
         return local_step(
-            self, f"{self._name}-found", "etcd-found", self._online, given, started, ignore_changes=frozen
+            self, f"{self._name}-found", steps.ETCD_FOUND, self._online, given, started, ignore_changes=frozen
         )
 
     def _stage(self, machine: Machine) -> NodeSteps | None:

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import pulumi
 from pulumi_command import local, remote
 
 from sternpost.config.kubernetes import Addon, Kubernetes, Worker, WorkerPool
+from sternpost.protocol import messages as m
+from sternpost.protocol import steps
 from sternpost.protocol.codec import digest, encode
 from sternpost.protocol.rules import revision
 from sternpost.protocol.spec import AwsSpec, Spec
+from sternpost.protocol.steps import Request, Step
 from sternpost.render import node as render
 from sternpost.render.network import pod_network
 from sternpost.render.site import Site
@@ -18,7 +21,7 @@ from sternpost.render.site import Site
 from .addons import Addons, AddonsArgs
 from .machine import Machine, NodeState
 from .pki import Pair, Pki
-from .steps import After, NodeSteps, local_step, remember_offline, result_of
+from .steps import After, NodeSteps, local_step, remember_offline, resolved, result_of
 
 Steps = Sequence[remote.Command | local.Command]
 
@@ -68,20 +71,23 @@ class KubeadmCluster(pulumi.ComponentResource):
         shared = self._control_plane_secrets()
         control_planes = self._stage(settings.control_planes, shared)
         workers = self._stage(settings.workers, {})
-        self._admins = [steps.machine for steps in control_planes]
+        self._admins = [node.machine for node in control_planes]
 
         self._nonce = self._intent()
 
         # No host is special: the step finds out from etcd whether there is anything left to init.
-        init = control_planes[0].run("", "kubeadm-init", after=args.etcd.serving, name=f"{name}-kubeadm-init")
+        init = control_planes[0].run(
+            "", steps.KUBEADM_INIT, m.Empty(), after=args.etcd.serving, name=f"{name}-kubeadm-init"
+        )
         joins = [
-            steps.run("control-plane-join", "control-plane-join", after=[init]) for steps in control_planes
+            node.run("control-plane-join", steps.CONTROL_PLANE_JOIN, m.Empty(), after=[init])
+            for node in control_planes
         ]
         taints = [
-            steps.run("taint", "taint", after=[join])
-            for steps, join in zip(control_planes, joins, strict=True)
+            node.run("taint", steps.TAINT, m.Empty(), after=[join])
+            for node, join in zip(control_planes, joins, strict=True)
         ]
-        joined = [*taints, *(self._join_worker(steps, init) for steps in workers)]
+        joined = [*taints, *(self._join_worker(node, init) for node in workers)]
         network = pod_network(settings)
         networks = {"pod-network": network} if network else {}
         connected = [*joined, *self._install("network", networks, [init])]
@@ -89,12 +95,18 @@ class KubeadmCluster(pulumi.ComponentResource):
             self._node_name(args.machines[node])
             for node in sorted(settings.control_planes | settings.workers)
         ]
-        last: Steps = [self._admin("remove-nodes", {"wanted": self.node_names}, connected)]
+        last: Steps = [
+            self._admin(
+                steps.REMOVE_NODES,
+                m.WantedNodes(wanted=[resolved(one) for one in self.node_names]),
+                connected,
+            )
+        ]
 
-        for steps in control_planes:
+        for node in control_planes:
             last = [
-                steps.renew_machine(
-                    steps.run("apply", "control-plane-apply", after=[*last, *args.etcd.settled])
+                node.renew_machine(
+                    node.run("apply", steps.CONTROL_PLANE_APPLY, m.Empty(), after=[*last, *args.etcd.settled])
                 )
             ]
         pools: Steps = []
@@ -102,18 +114,18 @@ class KubeadmCluster(pulumi.ComponentResource):
             pools = [self._pool(pool, last, pools)]
         size = settings.rollout.worker_batch_size
         for start in range(0, len(workers), size):
-            last = [self._roll_worker(steps, last) for steps in workers[start : start + size]]
+            last = [self._roll_worker(node, last) for node in workers[start : start + size]]
         addons = {**args.addons, **settings.addons}
         last = [*last, *pools, *self._install("addon", addons, [*last, *pools])]
 
-        given = {
-            "kubeProxy": digest(settings.kube_proxy),
-            "encryptionKey": pki.encryption_key_name if settings.encrypt_secrets else "",
-            "addons": sorted(networks | addons),
-            "pools": sorted(settings.worker_pools),
-        }
+        given = m.RolloutEnd(
+            kubeProxy=digest(settings.kube_proxy),
+            encryptionKey=resolved(pki.encryption_key_name) if settings.encrypt_secrets else "",
+            addons=sorted(networks | addons),
+            pools=sorted(settings.worker_pools),
+        )
         #: Done when the whole cluster runs these settings.
-        self.done = self._admin("settle", given, last)
+        self.done = self._admin(steps.FINISH_ROLLOUT, given, last)
         self.kubeconfig = pki.admin_kubeconfig(self._site.cluster, self.endpoint)
         self.register_outputs({"endpoint": self.endpoint, "kubeconfig": self.kubeconfig})
 
@@ -200,9 +212,9 @@ class KubeadmCluster(pulumi.ComponentResource):
                 )
         return staged
 
-    def _admin(self, step: str, given: Mapping[str, object], after: After, name: str = "") -> local.Command:
+    def _admin(self, step: Step[Request, Any], given: Request, after: After, name: str = "") -> local.Command:
         return local_step(
-            self, f"{self._name}-{name or step}", step, self._admins, given, after, nonce=self._nonce
+            self, f"{self._name}-{name or step.name}", step, self._admins, given, after, nonce=self._nonce
         )
 
     def _install(self, kind: str, addons: Mapping[str, Addon], after: Steps) -> Steps:
@@ -213,34 +225,35 @@ class KubeadmCluster(pulumi.ComponentResource):
             else []
         )
 
-    def _join_worker(self, steps: NodeSteps, init: remote.Command) -> remote.Command:
-        machine = steps.machine
-        given = {
-            "node": self._node_name(machine),
-            "after": steps.nonce,
-            "ticket": self._args.join_tickets.get(machine.name),
-        }
+    def _join_worker(self, node: NodeSteps, init: remote.Command) -> remote.Command:
+        machine = node.machine
         token = local_step(
             self,
             f"{self._name}-{machine.name}-join-token",
-            "join-token",
+            steps.JOIN_TOKEN,
             [machine, *self._admins],
-            given,
+            m.NodeName(node=resolved(self._node_name(machine))),
             [init],
+            triggers={"after": node.nonce, "ticket": self._args.join_tickets.get(machine.name)},
             additional_secret_outputs=["stdout"],
         )
-        return steps.run("worker-join", "worker-join", {"token": result_of(token)})
+        return node.run("worker-join", steps.WORKER_JOIN, m.Token(token=resolved(result_of(token))))
 
-    def _roll_worker(self, steps: NodeSteps, after: After) -> local.Command:
-        machine, entry = steps.machine, self._args.settings.workers[steps.machine.name]
-        given = {
-            "node": self._node_name(machine),
-            "after": steps.nonce,
-            "labels": render.labels(machine.name, entry),
-            "taints": render.taints(entry),
-        }
+    def _roll_worker(self, node: NodeSteps, after: After) -> local.Command:
+        machine, entry = node.machine, self._args.settings.workers[node.machine.name]
+        given = m.WorkerLabels(
+            node=resolved(self._node_name(machine)),
+            labels=render.labels(machine.name, entry),
+            taints=render.taints(entry),
+        )
         return local_step(
-            self, f"{self._name}-{machine.name}-apply", "roll-worker", [machine, *self._admins], given, after
+            self,
+            f"{self._name}-{machine.name}-apply",
+            steps.ROLL_WORKER,
+            [machine, *self._admins],
+            given,
+            after,
+            triggers={"after": node.nonce},
         )
 
     def _pool(self, name: str, after: Steps, previous: Steps) -> local.Command:
@@ -250,14 +263,9 @@ class KubeadmCluster(pulumi.ComponentResource):
         group = self._args.add_pool(
             name, NodeState(spec.apply(lambda known: encode(known, indent=1)), self._proxy_secret()), after
         )
-        pool = {
-            "name": name,
-            "group": group.group_name,
-            "revision": pulumi.Output.unsecret(
-                pulumi.Output.all(spec, group.revision).apply(lambda known: revision(*known))
-            ),
-            "labels": render.labels(name, entry),
-            "taints": render.taints(entry),
-        }
-        given = {"pool": pool, "batchSize": self._args.settings.rollout.worker_batch_size}
-        return self._admin("roll-pool", given, [*after, *previous], f"{name}-roll")
+        summed = pulumi.Output.all(spec, group.revision).apply(lambda known: revision(*known))
+        pool = pulumi.Output.all(group.group_name, pulumi.Output.unsecret(summed)).apply(
+            lambda known: m.Pool(name, known[0], known[1], render.labels(name, entry), render.taints(entry))
+        )
+        given = m.PoolRoll(pool=resolved(pool), batchSize=self._args.settings.rollout.worker_batch_size)
+        return self._admin(steps.ROLL_POOL, given, [*after, *previous], f"{name}-roll")

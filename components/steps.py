@@ -3,37 +3,52 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeVar, cast, overload
 
 import pulumi
 from pulumi_command import local, remote
 
-from sternpost.protocol import rules
+from sternpost.protocol import messages as m
+from sternpost.protocol import rules, steps
 from sternpost.protocol.codec import encode
-from sternpost.protocol.spec import Role, Spec
+from sternpost.protocol.spec import Json, Role, Spec
+from sternpost.protocol.steps import Request, Step
 from sternpost.remote.bundle import agent_bundle, launcher
 from sternpost.remote.login import Login
 
 from .machine import Machine, NodeState
 
 After = Iterable[pulumi.Resource | None]
+T = TypeVar("T")
 
 
 def _options(parent: pulumi.Resource, after: After, **more: Any) -> pulumi.ResourceOptions:
     return pulumi.ResourceOptions(parent=parent, depends_on=[one for one in after if one], **more)
 
 
-def _as_json(given: Mapping[str, object]) -> pulumi.Output[str]:
-    return pulumi.Output.from_input(dict(given)).apply(encode)
+@overload
+def resolved(value: pulumi.Input[str]) -> str: ...
+@overload
+def resolved(value: pulumi.Output[T]) -> T: ...
+def resolved(value: object) -> object:
+    """Lets an Output stand for its value in a request, which is sent only once all of it is known."""
+    return value
+
+
+def _as_json(request: object, triggers: Mapping[str, object] | None) -> pulumi.Output[str]:
+    """The step ignores its `triggers`. They are there so that it runs again when one changes."""
+    return pulumi.Output.from_input({**cast(Json, request), **(triggers or {})}).apply(encode)
 
 
 def local_step(
     parent: pulumi.Resource,
     name: str,
-    step: str,
+    step: Step[Request, Any],
     machines: Sequence[Machine],
-    given: Mapping[str, object],
+    request: Request,
     after: After = (),
+    *,
+    triggers: Mapping[str, object] | None = None,
     environment: Mapping[str, pulumi.Input[str]] | None = None,
     nonce: pulumi.Input[str] = "",
     **options: Any,
@@ -47,8 +62,8 @@ def local_step(
     )
     return local.Command(
         name,
-        create=f"{launcher()} {step}",
-        stdin=_as_json(given),
+        create=f"{launcher()} {step.name}",
+        stdin=_as_json(request, triggers),
         environment={"STERNPOST_LOGINS": logins, "STERNPOST_AFTER": nonce, **(environment or {})},
         add_previous_output_in_env=False,
         logging=local.Logging.STDERR,
@@ -88,31 +103,34 @@ class NodeSteps:
         self._login = pulumi.Output.from_input(machine.login)
         self._spec = spec.apply(lambda known: encode(known, indent=1))
         bundle = agent_bundle()
-        given = {
-            "name": machine.name,
-            "role": role,
-            "address": machine.address,
-            "owner": owner,
-            "generation": machine.generation,
-            "agent": bundle.digest,
-            "archive": str(bundle.path),
-            "patience": 60 if machine.revision is None else 600,  # a new instance is still booting
-        }
+        host = m.Preflight(
+            name=machine.name,
+            role=role,
+            address=resolved(machine.address),
+            owner=resolved(owner),
+            generation=machine.generation,
+            agent=bundle.digest,
+            archive=str(bundle.path),
+            patience=60 if machine.revision is None else 600,  # a new instance is still booting
+        )
         proxy = {"STERNPOST_PROXY": secrets["proxy.env"]} if "proxy.env" in secrets else {}
-        check = local_step(parent, f"{name}-check", "arrive", [machine], given, machine.depends_on, proxy)
+        check = local_step(
+            parent, f"{name}-check", steps.PREFLIGHT, [machine], host, machine.depends_on, environment=proxy
+        )
         is_etcd = role == "etcd"
         # With the machine's revision, so that the revert of a failed replacement runs too.
         staged = pulumi.Output.all(spec, machine.revision).apply(
             lambda known: encode(asdict(known[0]) | ({"machine": known[1]} if known[1] else {}), indent=1)
         )
-        stage = "etcd-stage" if is_etcd else "node-stage"
+        stage = steps.ETCD_STAGE if is_etcd else steps.NODE_STAGE
         last = self._command("stage", stage, staged, [check], release=bundle.digest)
         # Each run of these two prints a new nonce, which runs all that follows them again.
         self.nonce = last.stdout
         self._expect = {"spec": spec.apply(lambda known: rules.spec_digest(bundle.digest, known))}
         if secrets:
-            step = "etcd-certificates" if is_etcd else "certificate-copy"
-            last = self.run("certificate-copy", step, {"secrets": pulumi.Output.secret(secrets)})
+            step = steps.ETCD_CERTIFICATES if is_etcd else steps.CERTIFICATE_COPY
+            hidden: pulumi.Output[dict[str, str]] = pulumi.Output.secret(pulumi.Output.all(**secrets))
+            last = self.run("certificate-copy", step, m.Secrets(secrets=resolved(hidden)))
             self.nonce = last.stdout
             summed = pulumi.Output.all(**secrets).apply(rules.secrets_digest)
             self._expect = self._expect | {"secrets": pulumi.Output.unsecret(summed)}
@@ -120,18 +138,18 @@ class NodeSteps:
     def run(
         self,
         what: str,
-        step: str,
-        given: Mapping[str, object] | None = None,
+        step: Step[Request, Any],
+        request: Request,
         after: After = (),
         name: str = "",
     ) -> remote.Command:
-        stdin = _as_json({"after": self.nonce, "expect": self._expect, **(given or {})})
+        stdin = _as_json(request, {"after": self.nonce, "expect": self._expect})
         return self._command(what, step, stdin, after, name)
 
     def _command(
         self,
         what: str,
-        step: str,
+        step: Step[Any, Any],
         stdin: pulumi.Output[str],
         after: After,
         name: str = "",
@@ -158,11 +176,12 @@ class NodeSteps:
             return applied
         gated = pulumi.Output.all(self._spec, applied.stdout).apply(lambda known: str(known[0]))
         record = machine.remember(NodeState(gated, self._secrets))
-        given = {"name": machine.name, "revision": machine.revision}
+        assert machine.revision is not None
+        given = m.Replacement(name=machine.name, revision=resolved(machine.revision))
         return local_step(
             self._parent,
             f"{self._name}-replace",
-            "replace-machine",
+            steps.RENEW_MACHINE,
             [machine],
             given,
             [applied, record],

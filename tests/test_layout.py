@@ -62,3 +62,13 @@ def test_the_first_releases_import_path_still_works():
     from sternpost.remote import login
 
     assert Login is login.Login
+
+
+def test_each_step_of_the_table_has_one_handler_where_it_runs():
+    from sternpost.agent import handlers
+    from sternpost.protocol import steps
+    from sternpost.remote import local_steps
+
+    assert handlers.HANDLERS.steps == steps.OF_AGENT
+    assert len(handlers.HANDLERS.steps) + len(local_steps.HANDLERS.steps) == len(steps.ALL)
+    assert {step.runs_on for step in local_steps.HANDLERS.steps.values()} == {"local"}

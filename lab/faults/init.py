@@ -82,15 +82,15 @@ def _clock() -> float:
 
 def _apart(step: str, given: str) -> str:
     try:
-        return json.dumps(json.loads(codec.encode(main.OTHERS[step](json.loads(given)))))
+        return codec.encode(handlers.HANDLERS.run(step, json.loads(given)))
     except (StepError, OSError) as error:
         _say(f"{step} failed: {error}")
         return ""
 
 
-system.run, system.write_file, system.apart, time.time = _run, _write_file, _apart, _clock
+system.run, system.write_file, system.step_in_child, time.time = _run, _write_file, _apart, _clock
 
-from sternpost.agent import main  # noqa: E402 (they bind the names above)
+from sternpost.agent import handlers, main  # noqa: E402 (they bind the names above)
 from sternpost.agent.etcd import auditing, stores  # noqa: E402
 
 from . import sabotage  # noqa: E402

@@ -10,7 +10,7 @@ from . import lock, state
 from .etcd import disk, health
 from .etcd.client import Etcd
 from .kube import api, node, nodes, rolling, static_pods
-from .system import alone, read_file
+from .system import host_lock, read_file
 
 _REPLACEMENT_SECONDS = 1800
 
@@ -43,7 +43,7 @@ def gate() -> None:
         rolling.gate(node.name(spec))
 
 
-def step_aside(held: lock.Held) -> None:
+def prepare_to_stop(held: lock.Held) -> None:
     """Moves the pods, the API server's clients and the leadership elsewhere. Then the machine may stop."""
 
     def check() -> None:
@@ -62,7 +62,7 @@ def step_aside(held: lock.Held) -> None:
 
 
 def call_off(purpose: str) -> None:
-    """Undoes `step_aside` for a machine that does not stop after all."""
+    """Undoes `prepare_to_stop` for a machine that does not stop after all."""
     static_pods.resume()
     if spec := control_plane():
         with contextlib.suppress(StepError):  # the reason for calling off is the news
@@ -70,7 +70,7 @@ def call_off(purpose: str) -> None:
     lock.release(etcd(), name(), purpose)
 
 
-def step_back_in() -> None:
+def return_to_service() -> None:
     """Returns once every role is healthy."""
     static_pods.resume()
     if spec := member():
@@ -86,12 +86,12 @@ def _is_current(revision: str) -> bool:
     return (read_file(paths.MACHINE_REVISION) or "").strip() == revision
 
 
-def has_arrived(revision: str) -> bool:
+def is_replaced(revision: str) -> bool:
     """Whether this is the wanted machine, and serves. If so, frees the lock that its predecessor took."""
-    with alone("kubernetes"):  # its join may still be running
+    with host_lock("kubernetes"):  # its join may still be running
         if not (_is_current(revision) and (member() or control_plane())):
             return False
-        step_back_in()
+        return_to_service()
     if lock.is_queued(etcd(), name(), "replacement"):
         lock.release(etcd(), name(), "replacement")
     return True
@@ -100,12 +100,12 @@ def has_arrived(revision: str) -> bool:
 def replace_machine(revision: str) -> bool:
     """Ends this instance if it is outdated. Says whether there is a machine to wait for."""
     if _is_current(revision):
-        return not has_arrived(revision)
+        return not is_replaced(revision)
     from .aws import instance  # imports botocore
 
     held = lock.take(etcd(), name(), "replacement", wait=600, lease=etcd().grant(_REPLACEMENT_SECONDS))
     try:
-        step_aside(held)
+        prepare_to_stop(held)
         say(f"replacing the instance of {name()}")
         instance.terminate()
     except Exception:

@@ -30,7 +30,7 @@ def finish_own() -> None:
     """On a host that can reach the lock. Also after an attempt that died, or a reinstall in the middle."""
     name = disruption.name()
     if _REBOOTING.exists() or lock.is_queued(disruption.etcd(), name, "reboot"):
-        disruption.step_back_in()
+        disruption.return_to_service()
         lock.release(disruption.etcd(), name, "reboot")
         _REBOOTING.unlink(missing_ok=True)
 
@@ -42,7 +42,7 @@ def begin_own() -> None:
         held = None
         try:
             held = lock.take(disruption.etcd(), name, "reboot", wait=5)
-            disruption.step_aside(held)
+            disruption.prepare_to_stop(held)
         except StepError:
             if held:
                 disruption.call_off("reboot")

@@ -33,7 +33,7 @@ def run(*argv: str | Path, stdin: str | None = None, timeout: float = 120, check
     return done.stdout
 
 
-def apart(step: str, given: str) -> str:
+def step_in_child(step: str, given: str) -> str:
     """One of our own steps, in a process of its own: botocore would double a service's memory for good."""
     command = [sys.executable, "-I", sys.path[0], step]
     return subprocess.run(command, input=given, stdout=subprocess.PIPE, text=True).stdout
@@ -76,7 +76,7 @@ def read_file(path: str | Path) -> str | None:
 
 
 @contextlib.contextmanager
-def alone(name: str, seconds: float = 1200) -> Iterator[None]:
+def host_lock(name: str, seconds: float = 1200) -> Iterator[None]:
     """One step of a kind at a time on this host: that of a killed `pulumi up` may still be running."""
     STATE.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (STATE / f"{name}.lock").open("w") as file:
@@ -100,7 +100,7 @@ def is_running(unit: str) -> bool:
     return unit_facts(unit)["SubState"] == "running"
 
 
-def last_words(unit: str, lines: int = 8) -> str:
+def journal_tail(unit: str, lines: int = 8) -> str:
     return redact(run("journalctl", "--unit", unit, f"--lines={lines}", "--output=cat", check=False).strip())
 
 

@@ -11,7 +11,7 @@ from . import claims, disruption, reboots
 from .etcd import upkeep as etcd
 from .kube import api
 from .kube import upkeep as kubernetes
-from .system import alone, read_file, write_file
+from .system import host_lock, read_file, write_file
 
 _COMPLAINTS = paths.STATE / "upkeep-complaints"
 
@@ -62,8 +62,8 @@ def run_round() -> None:
     complaints = list(_complaints(_releasing_chores()))
     with contextlib.ExitStack() as turns:
         try:
-            turns.enter_context(alone("etcd", 0))
-            turns.enter_context(alone("kubernetes", 0))
+            turns.enter_context(host_lock("etcd", 0))
+            turns.enter_context(host_lock("kubernetes", 0))
         except StepError:
             return  # a step of `pulumi up` is at work here
         complaints += _complaints(_other_chores())

@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 import yaml
 
+from ..protocol import messages as m
+from ..protocol import steps
 from ..protocol.errors import StepError
 from ..protocol.progress import say
 from ..protocol.spec import Json
@@ -67,14 +69,20 @@ def backup(
 def _take(deployment: Deployment, patience: float) -> None:
     from ..remote import ssh  # paramiko is slow to import
 
-    typer.echo(ssh.call_any([*deployment.members.values()], "backup", {"reason": "manual"}, seconds=patience))
+    typer.echo(
+        ssh.call_any(
+            [*deployment.members.values()], steps.BACKUP, m.BackupReason(reason="manual"), seconds=patience
+        )
+    )
 
 
 def _start_new_store(deployment: Deployment) -> None:
     from ..remote import ssh
     from ..remote.together import on_all
 
-    failures = on_all(deployment.members.values(), lambda login: ssh.call(login, "backup-new-store"))
+    failures = on_all(
+        deployment.members.values(), lambda login: ssh.call(login, steps.BACKUP_NEW_STORE, m.Empty())
+    )
     for failure in failures.values():
         say(failure)
     untold = [member for member, login in deployment.members.items() if login in failures]
@@ -93,7 +101,9 @@ def listed(deployment: Deployment) -> list[Json]:
     failures = []
     for member, login in deployment.members.items():
         try:
-            copies += [one | {"on": [member]} for one in ssh.call(login, "backup-list", dial=3)]
+            copies += [
+                one | {"on": [member]} for one in ssh.call(login, steps.BACKUP_LIST, m.Empty(), dial=3)
+            ]
         except StepError as error:
             failures.append(f"{member}: {error}")
     if len(failures) == len(deployment.members):
@@ -108,14 +118,17 @@ def listed(deployment: Deployment) -> list[Json]:
     return list(found.values())
 
 
-def test(deployment: Deployment, chosen: Json) -> tuple[str, Json]:
+def test(deployment: Deployment, chosen: Json) -> tuple[str, m.BackupTest]:
     """On the members that have it, until a copy passes. Gives the last that could test, and its result."""
     from ..remote import ssh
 
     last = None
     for member in chosen["on"]:
         try:
-            last = member, ssh.call(deployment.members[member], "backup-test", {"name": chosen["name"]})
+            last = (
+                member,
+                ssh.call(deployment.members[member], steps.BACKUP_TEST, m.BackupName(name=chosen["name"])),
+            )
         except StepError as error:
             say(f"{member} cannot test it: {error}")
             continue

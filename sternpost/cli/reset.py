@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from ..protocol import messages as m
+from ..protocol import steps
 from ..protocol.errors import StepError
 from ..protocol.spec import Role
 from ..remote.login import Login
@@ -43,7 +45,7 @@ def reset(
             login, owner = _removed_host(deployment, host, role), deployment.owner
         if not yes:
             typer.confirm(f"Reset {login.host}?", abort=True)
-        ssh.call(login, "reset", {"owner": owner, "role": role})
+        ssh.call(login, steps.RESET, m.Reset(owner=owner, role=role))
         typer.echo(f"{host} can be used again.")
 
 
@@ -78,5 +80,5 @@ def unlock(stack: StackOption = None, yes: YesOption = False) -> None:
             typer.echo(f"{place['holder']} ({place['purpose']}) since {when(place['since'])}")
         if places and not yes:
             typer.confirm("Free the lock? The health gates still apply.", abort=True)
-        ssh.call(hosts[name], "unlock")
+        ssh.call(hosts[name], steps.UNLOCK, m.Empty())
         typer.echo("The lock is free.")

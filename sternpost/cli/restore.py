@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..protocol.errors import StepError
+from ..protocol.messages import RestoreSource
 from ..protocol.progress import say
 from ..protocol.spec import Json
 from ..remote import survey
@@ -58,7 +59,9 @@ def restore(
         if not yes:
             typer.confirm("Restore?", abort=True)
 
-        order = {"source": chosen["name"] if chosen else source or "", "without": gone, "freshest": freshest}
+        order = RestoreSource(
+            source=chosen["name"] if chosen else source or "", without=gone, freshest=freshest
+        )
         claims = Claims([*live.members.values(), *live.control_planes.values()])
         work = Restore(claims, [*live.control_planes.values()], [*live.workers.values()], live.node_names)
         try:
@@ -152,7 +155,7 @@ def _consequences_of_backup(chosen: Json, reports: Mapping[str, Json]) -> Iterat
         )
 
 
-def _aftermath(work: "Restore", order: Json, stack: str | None) -> Iterator[str]:
+def _aftermath(work: "Restore", order: RestoreSource, stack: str | None) -> Iterator[str]:
     if not work.has_begun:
         yield "This restore changed nothing."
         return

@@ -5,7 +5,7 @@ import json
 from dataclasses import fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints, is_typeddict
 
 T = TypeVar("T")
 _hints = cache(get_type_hints)
@@ -34,7 +34,7 @@ def _decode(kind: Any, data: Any) -> Any:
         return [_decode(arguments[0], item) for item in data]
     if origin is dict:
         return {key: _decode(arguments[1], item) for key, item in dict(data).items()}
-    if isinstance(kind, type) and is_dataclass(kind):
+    if isinstance(kind, type) and (is_dataclass(kind) or is_typeddict(kind)):
         hints = _hints(kind)
         return kind(**{key: _decode(hints[key], item) for key, item in dict(data).items() if key in hints})
     return data

@@ -19,8 +19,8 @@ ETCD_PKI = CONFIG / "etcd/pki"
 BACKUP_KEY = CONFIG / "etcd/backup.key"
 ETCD_DISK = Path("/var/lib/sternpost-etcd")
 ETCD_DATA = ETCD_DISK / "data"
-# etcd's unit needs this file, so etcd starts neither without its disk nor without the agent's consent.
-ETCD_CONSENT = ETCD_DISK / "start.env"
+# etcd's unit needs this file, so etcd starts neither without its disk nor unless the agent allows it.
+ETCD_START_FILE = ETCD_DISK / "start.env"
 # The unit also needs these two to be equal, which they are only for the data that last ran here.
 ETCD_STAMP = ETCD_DATA / "sternpost-stamp"
 ETCD_ALLOWED = STATE / "etcd/allowed-stamp"

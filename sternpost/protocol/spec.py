@@ -113,4 +113,3 @@ class Spec:
 
 
 Json = dict[str, Any]
-NOT_HERE = 75  # the exit status of a step for the whole cluster that another host must do

@@ -7,8 +7,11 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator
 
+from ..protocol import messages as m
+from ..protocol import steps
 from ..protocol.errors import FinalError, StepError
 from ..protocol.rules import CLAIM_SECONDS
+from ..protocol.steps import Step
 from . import ssh
 from .login import Login
 from .together import in_background, on_all
@@ -28,7 +31,7 @@ def _operator() -> str:
 class Claims:
     def __init__(self, logins: Iterable[Login]) -> None:
         self.id = uuid.uuid4().hex
-        self.given = {"claim": self.id, "operator": _operator()}
+        self.given = m.Claim(claim=self.id, operator=_operator())
         # Every restore takes them in this order, so of two that race, one gets them all.
         self.logins = sorted(set(logins), key=lambda login: (login.host, login.port))
         self._asked: list[Login] = []
@@ -36,7 +39,7 @@ class Claims:
 
     def take(self, login: Login) -> None:
         try:
-            ssh.call(login, "restore-claim", self.given, seconds=CLAIM_SECONDS)
+            ssh.call(login, steps.RESTORE_CLAIM, self.given, seconds=CLAIM_SECONDS)
         except FinalError as error:
             if "KeyError: 'restore-claim'" not in str(error):
                 raise
@@ -56,12 +59,12 @@ class Claims:
         finally:
             self._done.set()
             # One that cannot be released lapses.
-            on_all(self._asked, lambda login: self._tell(login, "restore-release"))
+            on_all(self._asked, lambda login: self._tell(login, steps.RESTORE_RELEASE))
 
     def _keep_alive(self, login: Login) -> None:
         while not self._done.wait(_RENEW_SECONDS):
             with contextlib.suppress(StepError):  # the steps that need the claim check it themselves
-                self._tell(login, "restore-renew")
+                self._tell(login, steps.RESTORE_RENEW)
 
-    def _tell(self, login: Login, step: str) -> None:
+    def _tell(self, login: Login, step: Step[m.Claim, None]) -> None:
         ssh.call(login, step, self.given, seconds=_CALL_SECONDS)

@@ -1,8 +1,10 @@
 """How to reach one host over SSH."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..protocol.paths import AGENT
+from ..protocol.steps import Step
 
 
 @dataclass(frozen=True)
@@ -17,5 +19,5 @@ class Login:
     def as_root(self, command: str) -> str:
         return command if self.user == "root" else f"sudo -n {command}"
 
-    def agent_command(self, step: str, release: str = "current") -> str:
-        return self.as_root(f"python3 -I {AGENT}/{release} {step}")
+    def agent_command(self, step: Step[Any, Any], release: str = "current") -> str:
+        return self.as_root(f"python3 -I {AGENT}/{release} {step.name}")

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 
+from ..protocol import messages as m
+from ..protocol import steps
 from ..protocol.errors import StepError
 from ..protocol.progress import say
-from ..protocol.spec import Json
+from ..protocol.steps import Step
 from . import ssh
 from .claims import Claims
 from .login import Login
@@ -33,18 +35,18 @@ class Restore:
         """Once the members have committed to it, they complete it by themselves."""
         return self._was_committed or bool(self._order and self._order.done() and not self._order.exception())
 
-    def run(self, member: Login, order: Json) -> None:
+    def run(self, member: Login, source: m.RestoreSource) -> None:
         """With the claims held. `member` gives the order to the others."""
         with self._api_servers_stopped(member):
-            self._everywhere(self.claims.logins, "restore-check")
-            given = order | {"orderedAt": time.time(), "claim": self.claims.id}
+            self._everywhere(self.claims.logins, steps.RESTORE_CHECK)
+            given = m.RestoreOrder(**source, orderedAt=time.time(), claim=self.claims.id)
             # In the background, so that its outcome is still heard after Ctrl-C.
             self._order = Future()  # Ctrl-C may come before the next line has assigned it
-            self._order = in_background(lambda login: ssh.call(login, "etcd-restore", given), member)
+            self._order = in_background(lambda login: ssh.call(login, steps.ETCD_RESTORE, given), member)
             self._order.result()
-        self._everywhere([*self.control_planes, *self.workers], "node-resume")
+        self._everywhere([*self.control_planes, *self.workers], steps.NODE_RESUME)
         if self.control_planes:  # the backup may know nodes that were removed since
-            ssh.call_any(self.control_planes, "remove-nodes", {"wanted": self.node_names})
+            ssh.call_any(self.control_planes, steps.REMOVE_NODES, m.WantedNodes(wanted=self.node_names))
 
     def state(self) -> Iterator[str]:
         """What is known of a restore that did not finish."""
@@ -73,7 +75,7 @@ class Restore:
         try:
             if self.control_planes:
                 say("stopping the API servers")
-            self._everywhere(self.control_planes, "control-plane-pause")
+            self._everywhere(self.control_planes, steps.CONTROL_PLANE_PAUSE)
             yield
             self._resume()
         except BaseException:
@@ -90,7 +92,7 @@ class Restore:
         say("calling the restore off")
 
         def call_off(login: Login) -> None:
-            if ssh.call(login, "restore-call-off", self.claims.given) and login == member:
+            if ssh.call(login, steps.RESTORE_CALL_OFF, self.claims.given) and login == member:
                 self._was_committed = True
 
         # The control planes too, so that a pause that is still on its way stops nothing.
@@ -104,7 +106,7 @@ class Restore:
     def _resume(self) -> None:
         def resume(login: Login) -> None:
             self.claims.take(login)  # a host that rebooted has lost the claim, but is still paused
-            self._call(login, "control-plane-resume")
+            self._call(login, steps.CONTROL_PLANE_RESUME)
 
         if self.paused:
             say("starting the API servers")
@@ -113,9 +115,9 @@ class Restore:
         if failures:
             raise StepError("\n".join(failures.values()))
 
-    def _call(self, login: Login, step: str) -> None:
+    def _call(self, login: Login, step: Step[m.Claim, None]) -> None:
         ssh.call(login, step, self.claims.given)
 
-    def _everywhere(self, logins: Iterable[Login], step: str) -> None:
+    def _everywhere(self, logins: Iterable[Login], step: Step[m.Claim, None]) -> None:
         if failures := on_all(logins, lambda login: self._call(login, step)):
             raise StepError("\n".join(failures.values()))

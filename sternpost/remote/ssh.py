@@ -9,15 +9,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import paramiko
 from paramiko.hostkeys import HostKeyEntry
 
-from ..protocol.codec import encode
+from ..protocol.codec import decode, encode
 from ..protocol.errors import FinalError, StepError
 from ..protocol.progress import say
-from ..protocol.spec import NOT_HERE
+from ..protocol.steps import NOT_HERE, Request, Response, Step
 from .login import Login
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # it would print its tracebacks
@@ -119,27 +118,36 @@ def execute(
 
 
 def call(
-    login: Login, step: str, given: object = None, *, seconds: float = _LONGEST_STEP, dial: float = 5
-) -> Any:
+    login: Login,
+    step: Step[Request, Response],
+    given: Request,
+    *,
+    seconds: float = _LONGEST_STEP,
+    dial: float = 5,
+) -> Response:
     """Runs one of the agent's steps. Its progress is passed on, and its last line is kept for a failure."""
     held: list[str] = []
 
     def progress(line: str) -> None:
-        if held or line.startswith(f"{step} failed: "):
+        if held or line.startswith(f"{step.name} failed: "):
             held.append(line)
         else:
             say(f"{login.host}: {line}")
 
     with connected(login, dial) as client:
-        result = execute(client, login.agent_command(step), encode(given or {}).encode(), progress, seconds)
+        result = execute(client, login.agent_command(step), encode(given).encode(), progress, seconds)
     if result.status == NOT_HERE:
         raise UnreachableError(f"{login.host}: {result.errors}")
     if result.status:
-        raise FinalError(f"{login.host}: " + ("\n".join(held) or f"{step} failed: {result.errors[-500:]}"))
-    return json.loads(result.output or "null")
+        raise FinalError(
+            f"{login.host}: " + ("\n".join(held) or f"{step.name} failed: {result.errors[-500:]}")
+        )
+    return decode(step.response, json.loads(result.output or "null"))
 
 
-def call_any(logins: Sequence[Login], step: str, given: object = None, seconds: float = 300) -> Any:
+def call_any(
+    logins: Sequence[Login], step: Step[Request, Response], given: Request, seconds: float = 300
+) -> Response:
     """On the first host that can do it. The steps can be repeated, so a host that dies hands over."""
     deadline = time.monotonic() + seconds
     while True:
@@ -150,5 +158,7 @@ def call_any(logins: Sequence[Login], step: str, given: object = None, seconds: 
             except UnreachableError as error:
                 reasons.append(str(error))
         if time.monotonic() > deadline:
-            raise FinalError(f"waited {seconds:.0f} s for a host that can do {step}:\n" + "\n".join(reasons))
+            raise FinalError(
+                f"waited {seconds:.0f} s for a host that can do {step.name}:\n" + "\n".join(reasons)
+            )
         time.sleep(1)

@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..protocol import messages as m
+from ..protocol import steps
 from ..protocol.errors import StepError
 from ..protocol.spec import Json
 from .freshness import freshest_first
@@ -30,7 +32,7 @@ def ask_hosts(hosts: Mapping[str, Login]) -> dict[str, Json]:
     def ask(login: Login) -> None:
         try:
             with turns:
-                answers.put((login, ssh.call(login, "status", seconds=_SECONDS, dial=2)))
+                answers.put((login, ssh.call(login, steps.STATUS, m.Empty(), seconds=_SECONDS, dial=2)))
         except StepError as error:
             answers.put((login, {"unreachable": str(error)}))
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from ..config import etcd as config
-from ..protocol import paths
+from ..protocol import paths, steps
 from ..protocol.paths import client_url, peer_url
 from ..protocol.spec import EtcdSpec, SecretFile, Spec, Store
 from ..protocol.versions import minor
@@ -96,7 +96,7 @@ def member(
                 "etcd", program=executable, flags=flags(settings, name, addresses[name]), own_disk=own_disk
             ),
             **units.service("sternpost-member"),
-            **units.chore("sternpost-backup", "backup-timer", "etcd's backup", backup_seconds),
+            **units.chore("sternpost-backup", steps.BACKUP_TIMER.name, "etcd's backup", backup_seconds),
             **site.upkeep_files(),
         },
         secrets=secrets | site.proxy_secret("etcd"),

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ..config.hosts import Mirrors, Proxy
 from ..config.stack import Upkeep
-from ..protocol import paths
+from ..protocol import paths, steps
 from ..protocol.spec import File, Role, SecretFile
 from . import units
 
@@ -28,7 +28,9 @@ class Site:
         return any(value.strip() in str(settings) for value in self.secret_values)
 
     def upkeep_files(self) -> dict[str, File]:
-        return units.chore("sternpost-upkeep", "upkeep", "sternpost's upkeep", self.upkeep.interval_seconds)
+        return units.chore(
+            "sternpost-upkeep", steps.UPKEEP.name, "sternpost's upkeep", self.upkeep.interval_seconds
+        )
 
     def proxy_secret(self, role: Role, restarts: str = "") -> dict[str, SecretFile]:
         return {"proxy.env": SecretFile(str(paths.proxy_file(role)), restarts=restarts)} if self.proxy else {}

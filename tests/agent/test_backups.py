@@ -13,7 +13,7 @@ from sternpost.agent.etcd import backups, catalog, disk, scratch, upkeep
 from sternpost.agent.etcd.answers import Proof
 from sternpost.agent.etcd.retention import DAY
 from sternpost.agent.etcd.stores import StoreError
-from sternpost.agent.system import alone, write_file
+from sternpost.agent.system import host_lock, write_file
 from sternpost.protocol import paths
 from sternpost.protocol.errors import StepError
 
@@ -115,7 +115,7 @@ def test_a_snapshot_with_a_wrong_checksum_is_not_saved(spec, monkeypatch):
 
 
 def test_a_host_takes_one_backup_at_a_time(around, spec):
-    with alone("backup"), pytest.raises(StepError, match="an earlier backup step"):
+    with host_lock("backup"), pytest.raises(StepError, match="an earlier backup step"):
         backups.take(spec, "manual")
     assert not around.ran(SAVE)
 

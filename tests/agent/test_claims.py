@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sternpost.agent import claims, environment, main, reboots, upkeep
+from sternpost.agent import claims, environment, handlers, main, reboots, upkeep
 from sternpost.agent.kube import control_plane, node, static_pods
 from sternpost.protocol.errors import FinalError, StepError
 
@@ -96,7 +96,7 @@ def test_the_last_check_needs_the_claim_and_a_stopped_api_server(step, monkeypat
 @pytest.fixture
 def orders(monkeypatch):
     given = []
-    monkeypatch.setattr(main.etcd, "restore", lambda *words, **more: given.append((*words, more)))
+    monkeypatch.setattr(handlers.etcd, "restore", lambda *words, **more: given.append((*words, more)))
     return given
 
 

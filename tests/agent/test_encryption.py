@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from sternpost.agent import keys, state, steps
+from sternpost.agent import keys, staging, state
 from sternpost.agent.kube import admin
 from sternpost.protocol.errors import StepError
 from sternpost.render.kubeadm import encryption, key_name
@@ -39,15 +39,15 @@ def test_the_old_key_is_dropped_only_after_the_last_secret_has_left_it(machine):
     both = dict.fromkeys(spec.secrets, "text") | {"encryption.yaml": encryption(["new", "old"])}
     dropped = both | {"encryption.yaml": encryption(["new"])}
     file = Path(spec.secrets["encryption.yaml"].path)
-    steps.install_secrets(spec, both)
+    staging.install_secrets(spec, both)
     state.save_applied(spec)
     machine.etcd.put(keys.IN_USE, OLD)
     store(machine, OLD, [1])
 
     with pytest.raises(StepError, match="every Secret to be under the new key"):
-        steps.install_secrets(spec, dropped)
+        staging.install_secrets(spec, dropped)
     assert (keys.encryption_keys(file.read_text()), machine.etcd.get(keys.IN_USE)) == ([NEW, OLD], OLD)
 
     machine.on_replace = lambda: store(machine, NEW, [1])
-    steps.install_secrets(spec, dropped)
+    staging.install_secrets(spec, dropped)
     assert (keys.encryption_keys(file.read_text()), machine.etcd.get(keys.IN_USE)) == ([NEW], NEW)

@@ -42,7 +42,9 @@ def test_a_member_joins_as_a_learner_under_a_new_id_and_is_no_source(around, spe
 
 def test_etcd_stops_before_its_member_is_removed(around, spec):
     seen = []
-    around.on(REMOVE, lambda: seen.append((paths.ETCD_CONSENT.exists(), len(around.ran("systemctl stop")))))
+    around.on(
+        REMOVE, lambda: seen.append((paths.ETCD_START_FILE.exists(), len(around.ran("systemctl stop"))))
+    )
     joining.join(spec, [B, C])
     assert seen == [(False, 1)]
 
@@ -102,7 +104,7 @@ def test_etcd_is_told_of_its_peers_until_it_has_a_log(around, spec):
     around.on(START, around.learners.clear)  # and so it writes none
     with pytest.raises(StepError, match="etcd to start its log"):
         joining.join(spec, [B, C])
-    assert B in paths.ETCD_CONSENT.read_text()
+    assert B in paths.ETCD_START_FILE.read_text()
 
 
 @pytest.mark.parametrize(
@@ -114,7 +116,7 @@ def test_a_learner_whose_log_does_not_bear_its_id_joins_again(around, spec, lear
     spoil(paths.ETCD_DATA)
     around.down.add(A)
     running.keep_running(spec, None, [], 0)
-    assert disk.read(spec).state == "stale" and not paths.ETCD_CONSENT.exists()
+    assert disk.read(spec).state == "stale" and not paths.ETCD_START_FILE.exists()
     joining.join(spec, [B, C])
     assert (disk.read(spec).state, disk.read(spec).member_id) == ("joining", "211")
 

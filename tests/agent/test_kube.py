@@ -54,12 +54,12 @@ def taint(key, value=""):
 
 def dressed(found, labels, taints):
     """The Node after the API server has merged the patch."""
-    patch = nodes.dressing(found, labels, taints)
+    patch = nodes.labels_and_taints_patch(found, labels, taints)
     assert patch["metadata"]["resourceVersion"] == "7"
     merged = found["metadata"]["labels"] | patch["metadata"]["labels"]
     kept = {key: value for key, value in merged.items() if value is not None}
     after = {"metadata": patch["metadata"] | {"labels": kept}, "spec": patch["spec"]}
-    assert nodes.dressing(after, labels, taints) is None
+    assert nodes.labels_and_taints_patch(after, labels, taints) is None
     return after
 
 

@@ -122,20 +122,20 @@ def test_a_replacement_has_arrived_only_when_it_serves(machine, replacement, has
     if has_lock:
         lock.take(machine.etcd, "cp-a", "replacement", wait=0)
     replacement.append("it does not serve")
-    for ask in (disruption.has_arrived, disruption.replace_machine):
+    for ask in (disruption.is_replaced, disruption.replace_machine):
         with pytest.raises(StepError, match="does not serve"):
             ask("new")
     assert bool(lock.queue(machine.etcd)) is has_lock
     replacement.clear()
-    assert disruption.has_arrived("new")
+    assert disruption.is_replaced("new")
     assert lock.queue(machine.etcd) == []
 
 
 def test_neither_an_outdated_machine_nor_one_that_has_not_joined_has_arrived(machine, replacement):
     lock.take(machine.etcd, "cp-a", "replacement", wait=0)
-    assert not disruption.has_arrived("newer")
+    assert not disruption.is_replaced("newer")
     node.JOINED.unlink()
-    assert not disruption.has_arrived("new")
+    assert not disruption.is_replaced("new")
     assert disruption.replace_machine("new")  # there is one to wait for, and it is not ended
     assert lock.is_queued(machine.etcd, "cp-a", "replacement")
 
@@ -155,7 +155,7 @@ def test_what_a_restored_cluster_lacks_is_written_again(machine, monkeypatch, di
     stored = next(yaml.safe_load_all(spec.files[str(paths.CLUSTER_DOCUMENTS)].content)) | difference
     machine.config_maps["kubeadm-config"] = {"data": {"ClusterConfiguration": yaml.safe_dump(stored)}}
     monkeypatch.setattr(control_plane, "kubeadm_init", lambda _, __, phase, *___: ran.append(phase))
-    control_plane.move_in(spec)
+    control_plane.adopt_restored_cluster(spec)
     assert ran == phases
 
 
@@ -183,7 +183,7 @@ def test_a_component_in_back_off_gets_one_new_pod_that_the_next_manifest_keeps(
         return [([name], [f"{variable['name']}={variable['value']}"])]
 
     monkeypatch.setattr(static_pods, "_processes", processes)
-    monkeypatch.setattr(static_pods, "_last_words", lambda _: "it crashed")
+    monkeypatch.setattr(static_pods, "_container_log_tail", lambda _: "it crashed")
     monkeypatch.setattr(static_pods, "_require_alive", lambda *_: None)
     monkeypatch.setattr(api, "request", lambda *_: (200, "ok"))
     with pytest.raises(StepError, match="it crashed") if is_broken else contextlib.nullcontext():

@@ -7,6 +7,7 @@ import pytest
 from sternpost.agent import disruption, downloads, lock, reboots, state
 from sternpost.agent.aws import instance
 from sternpost.agent.kube import admin, certificates, node, pools, rolling, static_pods, upkeep, worker
+from sternpost.protocol import rules
 from sternpost.protocol.errors import StepError
 from sternpost.protocol.kubernetes import CONTROL_PLANE_ROLE, POOL_LABEL, REVISION_LABEL
 

@@ -38,7 +38,7 @@ def test_damaged_data_stops_running_and_is_tried_again_by_a_rebuild(spec, monkey
     fail_replay(monkeypatch, scratch.DamagedError("etcd cannot read it"))
     running.keep_running(spec, None, [], 60)
     record = disk.read(spec)
-    assert record.state == "damaged" and not paths.ETCD_CONSENT.exists()
+    assert record.state == "damaged" and not paths.ETCD_START_FILE.exists()
     assert not disk.copies(record)[paths.ETCD_DATA].is_condemned
 
 

@@ -12,7 +12,8 @@ class Operator:
     def __init__(self):
         self.deployment, self.answers, self.calls = None, {}, []
 
-    def call(self, login, step, given=None, **_):
+    def call(self, login, step, given, **_):
+        step = step.name
         self.calls.append((step, login.host, given))
         answer = self.answers.get((step, login.host), self.answers.get(step, {}))
         if isinstance(answer := answer(given) if callable(answer) else answer, Exception):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sternpost.agent import state, steps
+from sternpost.agent import staging, state
 from sternpost.protocol import paths
 from sternpost.protocol.codec import decode
 from sternpost.protocol.errors import FinalError
@@ -16,7 +16,7 @@ def stage(tmp_path, monkeypatch):
     """Leaves what a node's first steps would, and returns the secrets on its disk by their paths."""
     disk = {}
     monkeypatch.setattr(paths, "STATE", tmp_path)
-    monkeypatch.setattr(steps, "read_file", disk.get)
+    monkeypatch.setattr(staging, "read_file", disk.get)
 
     def run(declared, node):
         command, copy = declared[f"{node}-stage"], declared.get(f"{node}-certificate-copy")
@@ -29,7 +29,9 @@ def stage(tmp_path, monkeypatch):
 
 
 def check(declared, name):
-    steps.require_staged("etcd" if name.startswith("etcd-") else "kubernetes", declared[name].given["expect"])
+    staging.require_staged(
+        "etcd" if name.startswith("etcd-") else "kubernetes", declared[name].given["expect"]
+    )
 
 
 def check_all_steps(declared, node):

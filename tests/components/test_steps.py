@@ -8,8 +8,8 @@ import pulumi
 import pytest
 
 from lab.layout import CHECKOUT
-from sternpost.agent import main
 from sternpost.deployed import Deployed
+from sternpost.protocol import steps
 
 from ..config.samples import CA, GONE, OTHER_CA
 from .mocked import CONFIG, NOW, before, changed, commands, declare, declare_replaceable, hosts
@@ -33,12 +33,12 @@ def test_the_steps_of_kubeadm_are_remote_commands_with_plain_names(plain):
         assert name.endswith(step.shown["create"].split()[-1])
 
 
-def test_every_command_names_a_step_of_the_agent(plain):
-    known = {*main.ETCD, *main.KUBERNETES, *main.ADMIN, *main.OTHERS}
+def test_every_command_names_a_step_of_the_table(plain):
+    known = {step.name for step in steps.ALL}
     asked = {
         one.inputs["create"].split()[-1] for name, one in commands(plain).items() if name != "k8s-intent"
     }
-    assert asked - known == {"true", "arrive", "join-token", "roll-worker"}
+    assert asked - known == {"true"}
 
 
 def test_a_preview_shows_a_unit_as_text(plain):

@@ -7,7 +7,7 @@ from ...protocol.boot import BootSettings, Record
 from ...protocol.codec import decode
 from ...protocol.progress import say
 from ...protocol.spec import Spec
-from .. import state, steps
+from .. import staging, state
 from ..system import write_file
 from . import host_key, instance, volume
 from .clients import client, object_exists, read_parameters
@@ -50,4 +50,4 @@ def _resume(settings: BootSettings) -> None:
     secrets = read_parameters(
         settings.region, {name: settings.secret_parameter(name) for name in record.secret_names}
     )
-    steps.resume(record.spec, secrets)
+    staging.resume(record.spec, secrets)

@@ -13,7 +13,7 @@ from ...protocol.paths import client_url
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Spec
 from .. import keys, state
-from ..system import alone, read_file, run, write_file
+from ..system import host_lock, read_file, run, write_file
 from . import archive, catalog, disk, hashes, retention, scratch
 from .answers import Proof, Source
 from .archive import Backup
@@ -36,7 +36,7 @@ class Test:
 
 @contextlib.contextmanager
 def _in_transit() -> Iterator[Path]:
-    with alone("backup"):
+    with host_lock("backup"):
         try:
             yield _IN_TRANSIT
         finally:

@@ -212,14 +212,14 @@ def allow_start(stamp: Stamp, members: str) -> None:
     _write_if_changed(paths.ETCD_ALLOWED, _sealed(stamp))
     _write_if_changed(_KNOWN_EPOCH, str(stamp.lineage.epoch))
     text = f"ETCD_INITIAL_CLUSTER_STATE=existing\nETCD_INITIAL_CLUSTER={members}\n"
-    _write_if_changed(paths.ETCD_CONSENT, text)
+    _write_if_changed(paths.ETCD_START_FILE, text)
 
 
 def stop_etcd() -> None:
     """For good, reboots included, until `allow_start`. A disk that takes no writes must not prevent it."""
     try:
-        if paths.ETCD_CONSENT.exists():
-            paths.ETCD_CONSENT.unlink()
+        if paths.ETCD_START_FILE.exists():
+            paths.ETCD_START_FILE.unlink()
             sync_folder(paths.ETCD_DISK)
     finally:
         run("systemctl", "stop", "etcd")

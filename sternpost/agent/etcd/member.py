@@ -169,7 +169,7 @@ class Agent:
             case "accept" if proposal:
                 self.accept(proposal, me, order)
             case "offer" if proposal:
-                disk.update(spec, offer=offers.offer_apart(proposal))
+                disk.update(spec, offer=offers.offer_in_child(proposal))
             case "prove" if me.offer:
                 disk.update(spec, offer=offers.with_proofs(me.offer, decision.revisions))
             case "condemn":

@@ -27,7 +27,7 @@ def remember(etcd: Etcd, text: str) -> None:
     etcd.put(f"{HISTORY}{json.loads(text)['at']:.3f}", text)
 
 
-def excuses(spec: Spec, but: Collection[str]) -> str:
+def wait_reasons(spec: Spec, but: Collection[str]) -> str:
     """What the members' own agents say that they wait for."""
     assert spec.etcd
     asked = {name: address for name, address in spec.etcd.members.items() if name not in but}
@@ -41,7 +41,7 @@ def require_whole(spec: Spec, offline: Collection[str], but: Collection[str]) ->
     try:
         return health.require_whole(spec, but)
     except StepError as error:
-        raise StepError(f"{error} ({excuses(spec, offline)})") from None
+        raise StepError(f"{error} ({wait_reasons(spec, offline)})") from None
 
 
 def _departing(spec: Spec, etcd: Etcd) -> list[Member]:

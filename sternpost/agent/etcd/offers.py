@@ -10,8 +10,9 @@ from ...protocol.codec import decode, encode
 from ...protocol.errors import StepError
 from ...protocol.progress import say
 from ...protocol.spec import Json, Spec, Store
+from ...protocol.steps import ETCD_OFFER
 from .. import state
-from ..system import apart, read_file, run, sync_folder, write_file
+from ..system import read_file, run, step_in_child, sync_folder, write_file
 from . import archive, backups, catalog, disk, scratch
 from .answers import Lineage, Offer, Proposal, Source
 from .archive import Backup
@@ -23,9 +24,9 @@ _CANDIDATE = state.folder("etcd") / "candidate.db"
 _OFFERED_FROM = state.folder("etcd") / "offered-from"
 
 
-def offer_apart(proposal: Proposal) -> Offer:
+def offer_in_child(proposal: Proposal) -> Offer:
     result = json.loads(
-        apart("etcd-offer", encode(proposal)) or '{"error": "making an offer gave no result"}'
+        step_in_child(ETCD_OFFER.name, encode(proposal)) or '{"error": "making an offer gave no result"}'
     )
     if "error" in result:
         raise (StoreError if result.get("of_store") else StepError)(result["error"])

@@ -7,7 +7,7 @@ from ...protocol.errors import StepError
 from ...protocol.paths import peer_url
 from ...protocol.progress import say
 from ...protocol.spec import Spec
-from ..system import last_words, run, unit_facts
+from ..system import journal_tail, run, unit_facts
 from . import disk, joining, membership, scratch, seeding
 from .answers import DataState
 from .client import Etcd, Status
@@ -63,7 +63,7 @@ def _while_voting(spec: Spec, record: disk.Record, status: Status) -> None:
 
 def _diagnose(spec: Spec) -> None:
     """A bad flag or a full disk crashes etcd too, so data is called damaged only if a copy fails alone."""
-    if _FORGOT in last_words("etcd", 60):
+    if _FORGOT in journal_tail("etcd", 60):
         give_up(spec, "stale", "it lacks what the other members know it had")
         return
     run("systemctl", "stop", "etcd")  # the copy must hold still; the next round starts it again
@@ -77,7 +77,7 @@ def _diagnose(spec: Spec) -> None:
 
 def last_complaint() -> str:
     """etcd follows a bad flag with pages of usage."""
-    lines = last_words("etcd", 600).splitlines()
+    lines = journal_tail("etcd", 600).splitlines()
     causes = ("flag provided but", "invalid value", '"level":"fatal"', '"level":"panic"', "failed to verify")
     complaints = [line for line in lines if any(cause in line for cause in causes)]
     return (complaints or lines or ["it logged nothing"])[-1][:400]

@@ -15,7 +15,7 @@ from ...protocol import paths
 from ...protocol.errors import FinalError, StepError
 from ...protocol.progress import wait_for
 from .. import state
-from ..system import alone, run
+from ..system import host_lock, run
 from . import wal
 from .answers import Proof
 
@@ -58,7 +58,7 @@ def program(name: str) -> Path:
 @contextlib.contextmanager
 def _workspace() -> Iterator[Path]:
     """On the root disk, so that no copy can fill the data disk."""
-    with alone("scratch"):
+    with host_lock("scratch"):
         for left_over in state.folder("etcd").glob("scratch-*"):
             shutil.rmtree(left_over)
         with tempfile.TemporaryDirectory(prefix="scratch-", dir=state.folder("etcd")) as folder:

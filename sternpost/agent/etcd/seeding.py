@@ -10,8 +10,9 @@ from ...protocol.errors import StepError
 from ...protocol.paths import peer_url
 from ...protocol.progress import say
 from ...protocol.spec import Json, Spec
+from ...protocol.steps import ETCD_KEEP_START
 from .. import lock, state
-from ..system import apart, run, sync_folder
+from ..system import run, step_in_child, sync_folder
 from . import archive, backups, catalog, disk, membership, offers, scratch
 from .answers import Proposal, Source
 from .client import Etcd
@@ -43,7 +44,7 @@ def seed(spec: Spec, proposal: Proposal) -> None:
     disk.write_stamp(restored, disk.new_stamp(spec.owner, lineage, is_complete=True))
     run("sync", "--file-system", restored, timeout=3600)
     if source.kind != "empty":
-        apart("etcd-keep-start", encode(source))  # a store that fails does not hold up the cluster
+        step_in_child(ETCD_KEEP_START.name, encode(source))  # a store that fails does not hold up the cluster
     # A seed that never came to announce itself may be the source of this one.
     untold = disk.update(spec).announcement.splitlines()
     disk.set_aside(f"before-epoch-{lineage.epoch}")
@@ -67,7 +68,7 @@ def _is_at_hand(proposal: Proposal, source: Source) -> bool:
     """Verified just before use. If the snapshot is gone or damaged, its origin may still be here."""
     if offers.is_at_hand(source):
         return True
-    again = offers.offer_apart(proposal)
+    again = offers.offer_in_child(proposal)
     is_same = again.source is not None and again.source.position == source.position
     is_same = is_same and again.source is not None and again.source.proof == source.proof
     return is_same and proposal.lineage is not None and again.newest < proposal.lineage

@@ -85,7 +85,7 @@ def _order(spec: Spec, order: Order, require_wanted: Callable[[], None]) -> None
         if not is_pending:
             return True
         require_wanted()
-        raise StepError(membership.excuses(spec, order.without))
+        raise StepError(membership.wait_reasons(spec, order.without))
 
     def is_decided() -> bool:
         mine = disk.read(spec).proposal

@@ -2,11 +2,11 @@
 
 import json
 import tempfile
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...protocol.codec import digest
 from ...protocol.errors import StepError
+from ...protocol.messages import Addon
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Json
 from ..downloads import download
@@ -18,18 +18,6 @@ _LEDGER = "addons"
 _SECONDS = 600
 # Deleting these would delete other people's data with them.
 _NEVER_DELETED = ("Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim")
-
-
-@dataclass(frozen=True)
-class Addon:
-    namespace: str
-    chart: str | None = None
-    repository: str | None = None
-    version: str | None = None
-    values: Json = field(default_factory=dict)
-    url: str | None = None
-    sha256: str | None = None
-    manifest: str | None = None
 
 
 def _helm(*arguments: str | Path, stdin: str | None = None) -> str:

@@ -23,7 +23,7 @@ def begin_worker(node_name: str, drain: bool) -> None:
 
 
 def end_worker(node_name: str, labels: dict[str, str], taints: list[dict[str, str]]) -> None:
-    nodes.dress(node_name, labels, taints)
+    nodes.sync_labels_and_taints(node_name, labels, taints)
     nodes.uncordon(node_name)
     lock.release(api.cluster_etcd(), node_name, "restart")
 
@@ -64,7 +64,7 @@ def _kubelet_answers(node: Json) -> bool:
     return api.is_node_healthy(node)
 
 
-def settle(kube_proxy: str, encryption_key: str) -> None:
+def finish_rollout(kube_proxy: str, encryption_key: str) -> None:
     """Once every control plane has the new settings: what exists only once in the cluster.
 
     The arguments name kube-proxy's settings and the key that now encrypts, if one does.

@@ -122,13 +122,13 @@ def _revive(spec: Spec) -> None:
     # kubeadm's check of etcd's version fails if any one member is down.
     arguments = [f"--skip-phases={_ONLY_ONCE}", "--ignore-preflight-errors=ExternalEtcdVersion"]
     _init(spec, [*api.settings(spec).init_args, *arguments])
-    move_in(spec)
+    adopt_restored_cluster(spec)
     # A Node's provider id cannot change, so that of a lost instance must go.
     if api.settings(spec).aws and nodes.drop_if_of_another_instance(node.name(spec)):
         node.restart(spec, {"kubelet"})
 
 
-def move_in(spec: Spec) -> None:
+def adopt_restored_cluster(spec: Spec) -> None:
     """A backup may have another stack's addresses, or lack the role bindings of a newer kubeadm."""
     kube, stored = api.settings(spec), wait_for("the cluster's settings", api.stored_configuration, 60)
     has_new_endpoint = stored["controlPlaneEndpoint"] != kube.endpoint
@@ -208,4 +208,4 @@ def _repair(spec: Spec) -> None:
 def taint() -> None:
     spec = state.staged("kubernetes")
     kube = api.settings(spec)
-    nodes.dress(kube.node_name, kube.labels, kube.taints)
+    nodes.sync_labels_and_taints(kube.node_name, kube.labels, kube.taints)

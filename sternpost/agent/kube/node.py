@@ -14,7 +14,7 @@ from ...protocol.rules import revision
 from ...protocol.spec import Spec
 from .. import install, state
 from ..https import request
-from ..system import is_running, last_words, read_file, run, write_file
+from ..system import is_running, journal_tail, read_file, run, write_file
 from . import api, documents, static_pods
 
 RETIRED = state.folder("kubernetes") / "retired"
@@ -102,7 +102,7 @@ def _restart_unit(unit: str) -> None:
     try:
         run("systemctl", "restart", unit)
     except StepError:
-        raise StepError(f"{unit} does not start: {last_words(unit)}") from None
+        raise StepError(f"{unit} does not start: {journal_tail(unit)}") from None
 
 
 def is_kubelet_healthy() -> bool:
@@ -114,7 +114,7 @@ def is_kubelet_healthy() -> bool:
 def wait_for_kubelet(spec: Spec) -> None:
     def is_up() -> bool:
         if not is_kubelet_healthy():
-            raise StepError(last_words("kubelet", 4)[-600:])
+            raise StepError(journal_tail("kubelet", 4)[-600:])
         return True
 
     wait_for("kubelet to be healthy", is_up, min(api.settings(spec).health_seconds, 90), pause=0.3)

@@ -37,7 +37,7 @@ def _identify(taint: Json) -> str:
     return f"{taint['key']}:{taint['effect']}"
 
 
-def dressing(node: Json, labels: dict[str, str], taints: list[dict[str, str]]) -> Json | None:
+def labels_and_taints_patch(node: Json, labels: dict[str, str], taints: list[dict[str, str]]) -> Json | None:
     """The patch, if any, that gives a Node these labels and taints and leaves other people's alone."""
     metadata, present = node["metadata"], node["spec"].get("taints", [])
     noted = metadata.get("annotations", {}).get(_MANAGED)
@@ -60,11 +60,11 @@ def dressing(node: Json, labels: dict[str, str], taints: list[dict[str, str]]) -
     }
 
 
-def dress(node_name: str, labels: dict[str, str], taints: list[dict[str, str]]) -> None:
+def sync_labels_and_taints(node_name: str, labels: dict[str, str], taints: list[dict[str, str]]) -> None:
     def attempt() -> bool:
         if not (node := api.get("node", node_name)):
             raise StepError("it is not registered")
-        if patch := dressing(node, labels, taints):
+        if patch := labels_and_taints_patch(node, labels, taints):
             api.merge("node", node_name, patch)
         return True
 

@@ -2,12 +2,12 @@
 
 import json
 import time
-from dataclasses import dataclass
 from functools import partial
 
 from ...protocol.codec import decode, encode
 from ...protocol.errors import StepError
 from ...protocol.kubernetes import POOL_LABEL, REVISION_LABEL
+from ...protocol.messages import Pool
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Json
 from .. import lock, state
@@ -19,15 +19,6 @@ from . import api, nodes, tokens
 _PUBLISHED_AT = state.folder("kubernetes") / "token-published-at"
 _TOKEN_SECONDS, _PUBLISH_SECONDS = 7200, 1800
 _BOOT_SECONDS = 180
-
-
-@dataclass(frozen=True)
-class Pool:
-    name: str
-    group: str
-    revision: str
-    labels: dict[str, str]
-    taints: list[dict[str, str]]
 
 
 def _instance_of(node: Json) -> str:
@@ -55,8 +46,8 @@ def tend() -> None:
         if _instance_of(node) in gone:
             say(f"the instance of {node_name} is gone")
             api.kubectl("delete", "node", node_name, "--ignore-not-found")
-        elif pool and nodes.dressing(node, pool.labels, pool.taints):
-            nodes.dress(node_name, pool.labels, pool.taints)
+        elif pool and nodes.labels_and_taints_patch(node, pool.labels, pool.taints):
+            nodes.sync_labels_and_taints(node_name, pool.labels, pool.taints)
 
 
 def _whole(pool: Pool, without: set[str], spare: int = 0) -> list[list[Json]]:

@@ -80,12 +80,12 @@ def _require_current(component: str, manifest: str | None) -> None:
     wanted = [word.replace("$$", "$") for word in container["command"]]
     running = _processes(component)
     if not running:
-        raise StepError(f"{component} does not run: {_last_words(component)}")
+        raise StepError(f"{component} does not run: {_container_log_tail(component)}")
     if any(command != wanted or not variables <= set(environment) for command, environment in running):
         raise StepError(f"the old {component} still runs")
 
 
-def _last_words(component: str) -> str:
+def _container_log_tail(component: str) -> str:
     logs = sorted(
         Path("/var/log/pods").glob(f"kube-system_{component}-*/*/*.log"), key=lambda p: p.stat().st_mtime
     )

@@ -4,6 +4,7 @@ import shutil
 
 from ...protocol import paths, rules
 from ...protocol.errors import StepError
+from ...protocol.messages import WorkerPlan
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Spec
 from ...protocol.versions import refuse_unsafe_step
@@ -51,7 +52,7 @@ def join_pool() -> None:
     wait_for("this worker to join", attempt, 900, pause=3)
 
 
-def plan() -> dict[str, bool]:
+def plan() -> WorkerPlan:
     spec = state.staged("kubernetes")
     return {
         "joined": node.JOINED.exists(),

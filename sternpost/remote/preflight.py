@@ -6,8 +6,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from ..protocol.errors import FinalError
+from ..protocol.messages import Preflight
 from ..protocol.progress import wait_for
-from ..protocol.spec import Json
 from . import ssh
 from .login import Login
 
@@ -35,7 +35,7 @@ def _script(name: str) -> str:
     return f"sh -c {shlex.quote(files(__package__).joinpath(name).read_text())} sh"
 
 
-def arrive(login: Login, given: Json) -> None:
+def check_and_install(login: Login, given: Preflight) -> None:
     def attempt() -> bool:
         with ssh.connected(login, 10) as client:
             lines = ssh.execute(client, _script("inspect.sh"), seconds=60).output.splitlines()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sternpost.remote.arrival import objection
+from sternpost.remote.preflight import objection
 
 GOOD = {
     "root": "yes",

@@ -13,7 +13,7 @@ from . import downloads, keys, packages, state
 from .environment import proxied
 from .etcd import steps as etcd
 from .kube import admin, control_plane, node, worker
-from .system import alone, read_file, run, write_file
+from .system import host_lock, read_file, run, write_file
 
 
 def claim(spec: Spec) -> None:
@@ -86,7 +86,7 @@ def _ensure_user(name: str) -> None:
 def resume(spec_json: str, secrets: dict[str, str]) -> None:
     """What `pulumi up` would do for this node, with nobody running it."""
     spec = decode(Spec, json.loads(spec_json))
-    with alone(spec.role):
+    with host_lock(spec.role):
         set_proxy(spec.role, secrets.get("proxy.env", ""))
         stage(spec)
         install_secrets(spec, secrets)

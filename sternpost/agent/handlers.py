@@ -1,0 +1,162 @@
+"""What the agent does for each step of the table."""
+
+import secrets
+from functools import partial
+
+from ..protocol import messages as m
+from ..protocol import steps
+from ..protocol.handlers import Handlers
+from ..protocol.spec import Role, Spec
+from . import claims, disruption, lock, reset, staging, state, status, upkeep
+from .etcd import backups, catalog, member, membership, offers, seeding
+from .etcd import steps as etcd
+from .etcd import upkeep as etcd_upkeep
+from .kube import addons, admin, api, control_plane, node, nodes, rolling, static_pods, worker
+
+
+def _nonce() -> str:
+    """An input of later steps. A failed update keeps its old inputs, so a revert would else run nothing."""
+    return secrets.token_hex(8)
+
+
+def _stage(spec: Spec) -> str:
+    staging.stage(spec)
+    return _nonce()
+
+
+def _install_secrets(role: Role, given: m.Secrets) -> str:
+    staging.install_secrets(state.staged(role), given["secrets"])
+    return _nonce()
+
+
+def _boot(_: object) -> None:
+    from .aws.boot import boot
+
+    boot()
+
+
+def _grow_volume(given: m.VolumeSize) -> None:
+    from .aws.volume import grow_filesystem
+
+    grow_filesystem(given["sizeGib"])
+
+
+def _roll_pool(given: m.PoolRoll) -> None:
+    from .kube import pools
+
+    pools.roll(given["pool"], given["batchSize"])
+
+
+def _finish_rollout(given: m.RolloutEnd) -> None:
+    admin.finish_rollout(given["kubeProxy"], given["encryptionKey"])
+    addons.prune(given["addons"])
+    if api.settings(state.staged("kubernetes")).aws:
+        from .kube import pools
+
+        pools.drain_departed(given["pools"])
+
+
+def _resume_node(_: object) -> None:
+    """After a restore: kubelet may remember objects that no longer exist."""
+    spec = state.running("kubernetes")
+    node.restart(spec, {"kubelet"})
+    if api.settings(spec).control_plane:
+        static_pods.wait_until_serving(spec)
+        control_plane.adopt_restored_cluster(spec)
+        control_plane.taint()
+
+
+def _pause(given: m.Claim) -> None:
+    claims.require(given.get("claim", ""))  # the first release's `sternpost restore` sends none
+    static_pods.stop_gracefully()
+
+
+def _resume(given: m.Claim) -> None:
+    claims.require_holder(given.get("claim", ""))
+    static_pods.resume(given["claim"])
+
+
+def _check_restore(given: m.Claim) -> None:
+    claims.require(given["claim"])
+    if disruption.control_plane():
+        static_pods.require_stopped()
+
+
+def _restore(given: m.RestoreOrder) -> None:
+    with claims.ordering(given["claim"]):
+        etcd.restore(
+            given["source"],
+            given["without"],
+            freshest=given["freshest"],
+            ordered_at=given["orderedAt"],
+            claim=given["claim"],
+        )
+
+
+def _test_backup(given: m.BackupName) -> m.BackupTest:
+    test = backups.test(_member(), given["name"])
+    return m.BackupTest(name=test.name, keys=test.keys, error=test.error, secrets_key=test.secrets_key)
+
+
+def _member() -> Spec:
+    return state.staged("etcd")
+
+
+HANDLERS: Handlers[[]] = Handlers()
+_on = HANDLERS.add
+
+_on(steps.SET_PROXY, lambda given: staging.set_proxy(given["role"], given["text"]))
+_on(steps.ETCD_STAGE, _stage)
+_on(steps.ETCD_CERTIFICATES, partial(_install_secrets, "etcd"))
+_on(steps.NODE_STAGE, _stage)
+_on(steps.CERTIFICATE_COPY, partial(_install_secrets, "kubernetes"))
+
+_on(steps.ETCD_START, lambda _: etcd.start())
+_on(steps.ETCD_FOUND, lambda given: etcd.found(given["source"], given["store"]))
+_on(steps.ETCD_GROW, lambda given: membership.grow(_member(), given["offline"]))
+_on(steps.ETCD_APPLY, lambda _: etcd.apply())
+_on(steps.ETCD_SHRINK, lambda _: membership.shrink(_member()))
+
+_on(steps.KUBEADM_INIT, lambda _: control_plane.ensure(may_init=True))
+_on(steps.CONTROL_PLANE_JOIN, lambda _: control_plane.ensure(may_init=False))
+_on(steps.CONTROL_PLANE_APPLY, lambda _: rolling.apply())
+_on(steps.TAINT, lambda _: control_plane.taint())
+_on(steps.ADMIT, lambda given: nodes.admit(given["node"]))
+_on(steps.WORKER_JOIN, lambda given: worker.join(given["token"]))
+_on(steps.WORKER_PLAN, lambda _: worker.plan())
+_on(steps.BEGIN_WORKER, lambda given: admin.begin_worker(given["node"], given["drain"]))
+_on(steps.WORKER_APPLY, lambda _: worker.apply())
+_on(steps.END_WORKER, lambda given: admin.end_worker(given["node"], given["labels"], given["taints"]))
+_on(steps.REMOVE_NODES, lambda given: admin.remove_departed(given["wanted"]))
+_on(steps.INSTALL_ADDON, lambda given: addons.install(given["name"], given["addon"]))
+_on(steps.FINISH_ROLLOUT, _finish_rollout)
+
+_on(steps.GROW_VOLUME, _grow_volume)
+_on(steps.REPLACE_MACHINE, lambda given: disruption.replace_machine(given["revision"]))
+_on(steps.IS_REPLACED, lambda given: disruption.is_replaced(given["revision"]))
+_on(steps.ROLL_POOL, _roll_pool)
+
+_on(steps.BACKUP, lambda given: backups.take(_member(), given["reason"]).name)
+_on(steps.BACKUP_LIST, lambda _: list(map(backups.summary, catalog.own(_member()))))
+_on(steps.BACKUP_TEST, _test_backup)
+_on(steps.BACKUP_NEW_STORE, lambda _: backups.start_new_store(_member()))
+_on(steps.RESTORE_CLAIM, lambda given: claims.take(given["claim"], given["operator"]))
+_on(steps.RESTORE_RENEW, lambda given: claims.renew(given["claim"]))
+_on(steps.CONTROL_PLANE_PAUSE, _pause)
+_on(steps.RESTORE_CHECK, _check_restore)
+_on(steps.ETCD_RESTORE, _restore)
+_on(steps.RESTORE_CALL_OFF, lambda given: claims.call_off(given["claim"], given["operator"]))
+_on(steps.CONTROL_PLANE_RESUME, _resume)
+_on(steps.NODE_RESUME, _resume_node)
+_on(steps.RESTORE_RELEASE, lambda given: claims.release(given["claim"]))
+
+_on(steps.STATUS, lambda _: status.report())
+_on(steps.UNLOCK, lambda _: disruption.etcd().delete_all(lock.PREFIX))
+_on(steps.RESET, lambda given: reset.reset(given["owner"], given["role"]))
+
+_on(steps.BOOT, _boot)
+_on(steps.MEMBER, lambda _: member.serve())
+_on(steps.BACKUP_TIMER, lambda _: etcd_upkeep.back_up())
+_on(steps.UPKEEP, lambda _: upkeep.run_round())
+_on(steps.ETCD_OFFER, offers.offer_or_error)
+_on(steps.ETCD_KEEP_START, seeding.keep_start)

@@ -1,0 +1,149 @@
+"""The steps' requests and responses. Their keys are in users' Pulumi state, so they keep their spelling."""
+
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+from .spec import Json, Role, Store
+
+
+class Empty(TypedDict):
+    pass
+
+
+class Preflight(TypedDict):
+    name: str
+    role: Role
+    address: str
+    owner: str
+    generation: int
+    agent: str  # the archive's digest
+    archive: str
+    patience: int  # seconds for which the host may stay silent
+
+
+class Proxy(TypedDict):
+    role: Role
+    text: str
+
+
+class Secrets(TypedDict):
+    secrets: dict[str, str]
+
+
+class Founding(TypedDict):
+    source: str  # a backup's name; empty takes the freshest
+    store: Store | None  # another stack's; None founds an empty cluster
+
+
+class Growth(TypedDict):
+    offline: list[str]
+
+
+class VolumeSize(TypedDict):
+    sizeGib: int
+
+
+class Replacement(TypedDict):
+    name: str
+    revision: str
+
+
+class Token(TypedDict):
+    token: str
+
+
+class NodeName(TypedDict):
+    node: str
+
+
+class WorkerPlan(TypedDict):
+    joined: bool
+    restarts: bool
+    drain: bool
+
+
+class WorkerDrain(NodeName):
+    drain: bool
+
+
+class WorkerLabels(NodeName):
+    labels: dict[str, str]
+    taints: list[dict[str, str]]
+
+
+class WantedNodes(TypedDict):
+    wanted: list[str]
+
+
+@dataclass(frozen=True)
+class Addon:
+    namespace: str
+    chart: str | None = None
+    repository: str | None = None
+    version: str | None = None
+    values: Json = field(default_factory=dict)
+    url: str | None = None
+    sha256: str | None = None
+    manifest: str | None = None
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    group: str
+    revision: str
+    labels: dict[str, str]
+    taints: list[dict[str, str]]
+
+
+class AddonInstall(TypedDict):
+    name: str
+    addon: Addon
+
+
+class PoolRoll(TypedDict):
+    pool: Pool
+    batchSize: int
+
+
+class RolloutEnd(TypedDict):
+    kubeProxy: str  # a digest of its settings
+    encryptionKey: str  # the name of the one that now encrypts, if any does
+    addons: list[str]
+    pools: list[str]
+
+
+class BackupReason(TypedDict):
+    reason: str
+
+
+class BackupName(TypedDict):
+    name: str
+
+
+class BackupTest(TypedDict):
+    name: str
+    keys: int
+    error: str
+    secrets_key: str  # the name of the key that its Secrets need
+
+
+class Claim(TypedDict):
+    claim: str
+    operator: str
+
+
+class RestoreSource(TypedDict):
+    source: str  # a backup's or a member's name
+    without: list[str]
+    freshest: bool
+
+
+class RestoreOrder(RestoreSource):
+    orderedAt: float
+    claim: str
+
+
+class Reset(TypedDict):
+    owner: str | None
+    role: Role | None

@@ -1,0 +1,101 @@
+"""Every step: its name, where it runs, what it takes and what it gives.
+
+A new step needs a line here, a caller, and a handler in agent/handlers.py or remote/local_steps.py.
+Names are in users' Pulumi state and in hosts' units, so they keep their spelling.
+"""
+
+from dataclasses import dataclass
+from types import NoneType
+from typing import Any, Generic, Literal, TypeVar
+
+from . import messages as m
+from .spec import Json, Role, Spec
+
+Request = TypeVar("Request")
+Response = TypeVar("Response")
+
+# local: on the user's machine, as it needs several hosts or outlives one.
+# host: on the host that it is about.
+# member, control plane: for the whole cluster, on any one that serves. The others exit with NOT_HERE.
+Place = Literal["local", "host", "member", "control plane"]
+NOT_HERE = 75
+
+
+@dataclass(frozen=True)
+class Step(Generic[Request, Response]):
+    name: str
+    runs_on: Place
+    request: type[Request]
+    response: type[Response]
+    changes: Role | None = None  # a host runs the steps that change one role one at a time
+
+
+# The host and its files.
+PREFLIGHT = Step("arrive", "local", m.Preflight, NoneType)
+SET_PROXY = Step("set-proxy", "host", m.Proxy, NoneType)
+ETCD_STAGE = Step("etcd-stage", "host", Spec, str, changes="etcd")
+ETCD_CERTIFICATES = Step("etcd-certificates", "host", m.Secrets, str, changes="etcd")
+NODE_STAGE = Step("node-stage", "host", Spec, str, changes="kubernetes")
+CERTIFICATE_COPY = Step("certificate-copy", "host", m.Secrets, str, changes="kubernetes")
+
+# etcd.
+ETCD_START = Step("etcd-start", "host", m.Empty, NoneType, changes="etcd")
+ETCD_FOUND = Step("etcd-found", "host", m.Founding, str, changes="etcd")
+ETCD_GROW = Step("etcd-grow", "member", m.Growth, NoneType, changes="etcd")
+ETCD_APPLY = Step("etcd-apply", "host", m.Empty, NoneType, changes="etcd")
+ETCD_SHRINK = Step("etcd-shrink", "member", m.Empty, NoneType, changes="etcd")
+
+# Kubernetes.
+KUBEADM_INIT = Step("kubeadm-init", "host", m.Empty, str, changes="kubernetes")
+CONTROL_PLANE_JOIN = Step("control-plane-join", "host", m.Empty, str, changes="kubernetes")
+CONTROL_PLANE_APPLY = Step("control-plane-apply", "host", m.Empty, NoneType, changes="kubernetes")
+TAINT = Step("taint", "host", m.Empty, NoneType, changes="kubernetes")
+JOIN_TOKEN = Step("join-token", "local", m.NodeName, str)
+ADMIT = Step("admit", "control plane", m.NodeName, str)
+WORKER_JOIN = Step("worker-join", "host", m.Token, NoneType, changes="kubernetes")
+ROLL_WORKER = Step("roll-worker", "local", m.WorkerLabels, NoneType)
+WORKER_PLAN = Step("worker-plan", "host", m.Empty, m.WorkerPlan, changes="kubernetes")
+BEGIN_WORKER = Step("begin-worker", "control plane", m.WorkerDrain, NoneType)
+WORKER_APPLY = Step("worker-apply", "host", m.Empty, NoneType, changes="kubernetes")
+END_WORKER = Step("end-worker", "control plane", m.WorkerLabels, NoneType)
+REMOVE_NODES = Step("remove-nodes", "control plane", m.WantedNodes, NoneType)
+INSTALL_ADDON = Step("install-addon", "control plane", m.AddonInstall, NoneType)
+FINISH_ROLLOUT = Step("settle", "control plane", m.RolloutEnd, NoneType)
+
+# Machines that a group replaces.
+GROW_VOLUME = Step("grow-volume", "host", m.VolumeSize, NoneType)
+RENEW_MACHINE = Step("replace-machine", "local", m.Replacement, NoneType)
+REPLACE_MACHINE = Step("replace-machine", "host", m.Replacement, bool)
+IS_REPLACED = Step("replacement-arrived", "host", m.Replacement, bool)
+ROLL_POOL = Step("roll-pool", "control plane", m.PoolRoll, NoneType)
+
+# Backups and restores.
+BACKUP = Step("backup", "member", m.BackupReason, str)
+BACKUP_LIST = Step("backup-list", "host", m.Empty, list[Json])
+BACKUP_TEST = Step("backup-test", "host", m.BackupName, m.BackupTest)
+BACKUP_NEW_STORE = Step("backup-new-store", "host", m.Empty, NoneType)
+RESTORE_CLAIM = Step("restore-claim", "host", m.Claim, NoneType)
+RESTORE_RENEW = Step("restore-renew", "host", m.Claim, NoneType)
+CONTROL_PLANE_PAUSE = Step("control-plane-pause", "host", m.Claim, NoneType, changes="kubernetes")
+RESTORE_CHECK = Step("restore-check", "host", m.Claim, NoneType)
+ETCD_RESTORE = Step("etcd-restore", "host", m.RestoreOrder, NoneType, changes="etcd")
+RESTORE_CALL_OFF = Step("restore-call-off", "host", m.Claim, bool)
+CONTROL_PLANE_RESUME = Step("control-plane-resume", "host", m.Claim, NoneType, changes="kubernetes")
+NODE_RESUME = Step("node-resume", "host", m.Claim, NoneType, changes="kubernetes")
+RESTORE_RELEASE = Step("restore-release", "host", m.Claim, NoneType)
+
+# Other commands.
+STATUS = Step("status", "host", m.Empty, Json)
+UNLOCK = Step("unlock", "host", m.Empty, NoneType)
+RESET = Step("reset", "host", m.Reset, NoneType)
+
+# Started by systemd, or by the agent itself.
+BOOT = Step("boot", "host", m.Empty, NoneType)
+MEMBER = Step("member", "host", m.Empty, NoneType)
+BACKUP_TIMER = Step("backup-timer", "host", m.Empty, NoneType)
+UPKEEP = Step("upkeep", "host", m.Empty, NoneType)
+ETCD_OFFER = Step("etcd-offer", "host", Json, object)
+ETCD_KEEP_START = Step("etcd-keep-start", "host", Json, NoneType)
+
+ALL: list[Step[Any, Any]] = [value for value in [*globals().values()] if isinstance(value, Step)]
+OF_AGENT = {step.name: step for step in ALL if step.runs_on != "local"}

@@ -1,0 +1,62 @@
+"""The steps that run on the user's machine, because they need several hosts or outlive one."""
+
+import os
+
+from ..protocol import messages as m
+from ..protocol import steps
+from ..protocol.errors import FinalError, StepError
+from ..protocol.handlers import Handlers
+from ..protocol.progress import say, wait_for
+from . import preflight, ssh
+from .login import Login
+
+
+def _preflight(given: m.Preflight, logins: list[Login]) -> None:
+    preflight.check_and_install(logins[0], given)
+    if proxy := os.environ.get("STERNPOST_PROXY"):
+        ssh.call(logins[0], steps.SET_PROXY, m.Proxy(role=given["role"], text=proxy))
+
+
+def _join_token(given: m.NodeName, logins: list[Login]) -> str:
+    worker, *control_planes = logins
+    if ssh.call(worker, steps.WORKER_PLAN, m.Empty())["joined"]:
+        return ""
+    return ssh.call_any(control_planes, steps.ADMIT, given)
+
+
+def _roll_worker(given: m.WorkerLabels, logins: list[Login]) -> None:
+    worker, *control_planes = logins
+    plan = ssh.call(worker, steps.WORKER_PLAN, m.Empty())
+    try:
+        if plan["restarts"]:
+            ssh.call_any(
+                control_planes, steps.BEGIN_WORKER, m.WorkerDrain(node=given["node"], drain=plan["drain"])
+            )
+        ssh.call(worker, steps.WORKER_APPLY, m.Empty())
+    finally:
+        ssh.call_any(control_planes, steps.END_WORKER, given)
+
+
+def _renew_machine(given: m.Replacement, logins: list[Login]) -> None:
+    """The old instance answers until it is gone, and the new one only once it has its host key."""
+    [login] = logins
+    try:
+        if not ssh.call(login, steps.REPLACE_MACHINE, given):
+            return
+    except ssh.UnreachableError as error:
+        say(str(error))  # it may have ended before it could say so
+
+    def is_replaced() -> bool:
+        try:
+            return ssh.call(login, steps.IS_REPLACED, given)
+        except FinalError as error:  # until the new instance has set itself up
+            raise StepError(str(error)) from None
+
+    wait_for("the new instance to take its place", is_replaced, 1800, pause=3)
+
+
+HANDLERS: Handlers[[list[Login]]] = Handlers()
+HANDLERS.add(steps.PREFLIGHT, _preflight)
+HANDLERS.add(steps.JOIN_TOKEN, _join_token)
+HANDLERS.add(steps.ROLL_WORKER, _roll_worker)
+HANDLERS.add(steps.RENEW_MACHINE, _renew_machine)
