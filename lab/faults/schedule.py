@@ -239,8 +239,9 @@ def run(seed: int, folder: Path, programs: Path, version: str, saved: Path, with
     ]
     result.timeline = sorted(lines, key=lambda line: float(line.split()[0]))
     for path in sorted(folder.glob("?/etcd.log")) if result.failures else []:
-        complaints = [line[:400] for line in path.read_text().splitlines() if re.search("panic|fatal", line)]
-        result.timeline += [f"etcd on {path.parent.name}: {line}" for line in complaints[-2:]]
+        lines = path.read_text(errors="replace").splitlines()
+        complaints = [line[:400] for line in lines if re.search('panic|fatal|"warn"', line)]
+        result.timeline += [f"etcd on {path.parent.name}: {line}" for line in complaints[-4:]]
     return result
 
 

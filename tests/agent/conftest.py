@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from sternpost.agent import main, mounts, system  # noqa: F401 (main imports all whose paths must move)
-from sternpost.agent.etcd import backups, scratch, upkeep
+from sternpost.agent.etcd import backups, joining, scratch, upkeep
 from sternpost.agent.kube import api, reading
 from sternpost.protocol import paths, progress
 
@@ -32,6 +32,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setattr(api, "cluster_etcd", lambda: fake.etcd)
     monkeypatch.setattr(reading, "read", fake.read)
     monkeypatch.setattr(mounts, "mounted", lambda: fake.mounts)
+    monkeypatch.setattr(joining, "_progress", {})
     return fake
 
 

@@ -1,5 +1,7 @@
 """A member is copied only from a cluster that agrees, and gets a vote only once it holds the same."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from sternpost.agent.etcd import disk, joining, membership, running
@@ -119,6 +121,21 @@ def test_a_learner_whose_log_does_not_bear_its_id_joins_again(around, spec, lear
     assert disk.read(spec).state == "stale" and not paths.ETCD_START_FILE.exists()
     joining.join(spec, [B, C])
     assert (disk.read(spec).state, disk.read(spec).member_id) == ("joining", "211")
+
+
+@pytest.mark.parametrize(
+    ("serving", "grows", "state"),
+    [([B, C], False, "stale"), ([B, C], True, "joining"), ([], False, "joining")],
+)
+def test_a_learner_that_makes_no_progress_starts_over(
+    machine, spec, learner, monkeypatch, serving, grows, state
+):
+    monkeypatch.setattr(joining, "time", SimpleNamespace(monotonic=lambda: machine.now))
+    for minute in range(3):
+        machine.now += 60
+        machine.put(paths.ETCD_DATA / "member/snap/tmp", "x" * minute * grows)
+        running.keep_running(spec, None, serving, 0)
+    assert disk.read(spec).state == state
 
 
 def test_a_learner_is_a_source_before_it_votes(around, spec, learner):

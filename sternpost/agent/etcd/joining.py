@@ -1,6 +1,7 @@
 """A member with no usable data joins a cluster that has a quorum. etcd admits one learner at a time."""
 
 import contextlib
+import time
 from dataclasses import replace
 
 from ...protocol import paths
@@ -11,6 +12,9 @@ from ...protocol.spec import Spec
 from ..system import run
 from . import disk, hashes, membership, wal
 from .client import Etcd, Member, members_known_to
+
+_STALL_SECONDS, _BYTES_PER_SECOND = 45, 10 << 20  # a large database takes long to load and to hash
+_progress: dict[tuple[str, int], float] = {}  # since when this learner has had this much
 
 
 def join(spec: Spec, serving: list[str]) -> None:
@@ -76,6 +80,17 @@ def has_wrong_id(record: disk.Record) -> bool:
         return record.state == "joining" and wal.member_id(paths.ETCD_DATA / "member/wal") != record.member_id
     except (ValueError, LookupError):  # its log is damaged, and a learner loses nothing by starting over
         return True
+
+
+def has_stalled(record: disk.Record, has_leader: bool) -> bool:
+    """A learner that was interrupted in its first moments may never catch up, and it blocks all others."""
+    size = 0
+    with contextlib.suppress(FileNotFoundError):
+        size = sum(path.stat().st_size for path in (paths.ETCD_DATA / "member/snap").iterdir())
+    if not has_leader or (record.member_id, size) not in _progress:
+        _progress.clear()
+    since = _progress.setdefault((record.member_id, size), time.monotonic())
+    return time.monotonic() - since > _STALL_SECONDS + size / _BYTES_PER_SECOND
 
 
 def promote(spec: Spec, record: disk.Record, serving: list[str]) -> hashes.Comparison:

@@ -31,6 +31,9 @@ def keep_running(spec: Spec, status: Status | None, serving: list[str], leaderle
     if is_in_doubt and record.member_id not in [member.id for member in Etcd.at(*serving).members()]:
         give_up(spec, "stale", "the cluster has removed this member")
         return
+    if record.state == "joining" and joining.has_stalled(record, bool(serving)):
+        give_up(spec, "stale", "it does not catch up as a learner, and starts over")
+        return
     if status and status.is_learner and serving:
         if joining.promote(spec, record, serving).condemns(spec.name):
             condemn(spec)
