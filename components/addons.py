@@ -5,20 +5,22 @@ from dataclasses import dataclass
 
 import pulumi
 
+from sternpost.aliases import keeps_old_names
 from sternpost.config.kubernetes import Addon
 from sternpost.protocol import messages as m
 from sternpost.protocol import steps
-from sternpost.render.site import Site
+from sternpost.render.host_settings import HostSettings
 
 from .machine import Machine
 from .steps import local_step, resolved
 
 
+@keeps_old_names
 @dataclass(frozen=True)
 class AddonsArgs:
     addons: Mapping[str, Addon]  # a chart's release takes the name
     control_planes: Sequence[Machine]
-    site: Site
+    host_settings: HostSettings
     after: Sequence[pulumi.Resource] = ()
     nonce: pulumi.Input[str] = ""  # a new one has each add-on checked again
 
@@ -29,7 +31,7 @@ class Addons(pulumi.ComponentResource):
         self.installed = []
         for addon_name, addon in sorted(args.addons.items()):
             settings = m.Addon(**addon.model_dump())
-            is_secret = args.site.holds_secret(addon.model_dump())
+            is_secret = args.host_settings.holds_secret(addon.model_dump())
             sent = resolved(pulumi.Output.secret(settings)) if is_secret else settings
             given = m.AddonInstall(name=addon_name, addon=sent)
             self.installed.append(

@@ -2,55 +2,52 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pulumi
 from pulumi_command import local
 
-from sternpost.config.changes import refusals
+from sternpost.config.changes import ENDPOINT, address_refusal, refusals
 from sternpost.config.hosts import Node
 from sternpost.config.load import Loaded
 from sternpost.deployed import Deployed, successor
-from sternpost.protocol.errors import StepError
-from sternpost.remote.login import Login
+from sternpost.protocol.operating_systems import FLATCAR
 from sternpost.remote.logins import login_of
-from sternpost.render.site import Site
+from sternpost.render.host_settings import HostSettings
 
 from .etcd_cluster import EtcdCluster, EtcdClusterArgs
 from .kubeadm_cluster import EtcdAccess, KubeadmCluster, KubeadmClusterArgs
-from .machine import Machine
 from .pki import Pair, Pki, PkiArgs
-
-if TYPE_CHECKING:
-    from .aws_machines import AwsMachines
+from .provider import Infrastructure, MachineProvider, default_provider
 
 
 @dataclass(frozen=True)
 class ClusterArgs:
     config: Loaded
     deployed: Deployed = field(default_factory=Deployed)  # the last run's `deployed` output
+    provider: MachineProvider | None = None  # default: the one that the stack file calls for
 
 
 class Cluster(pulumi.ComponentResource):
     def __init__(self, name: str, args: ClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        stack, settled = args.config.stack, args.config.settled
-        if args.deployed.settings and (refused := refusals(args.deployed.settings, settled)):
+        stack, normalized = args.config.stack, args.config.normalized
+        if args.deployed.settings and (refused := refusals(args.deployed.settings, normalized)):
             raise pulumi.RunError("\n".join(["this change is refused:", *refused]))
         super().__init__("sternpost:index:Cluster", name, None, opts)
         self._stack, self._child = stack, pulumi.ResourceOptions(parent=self)
-        self._record = successor(args.deployed, stack, settled, int(time.time()))
-        is_flatcar = bool(stack.aws and stack.aws.image.os == "flatcar")
-        self._site = Site(
-            stack.name, stack.mirrors, stack.proxy, stack.upkeep, is_flatcar, tuple(args.config.secret_values)
-        )
+        self._record = successor(args.deployed, stack, normalized, int(time.time()))
         # It does nothing, but puts the changed settings into every preview, for `sternpost report`.
         local.Command(
-            f"{name}-settings", create="true", stdin=json.dumps(settled, indent=1), opts=self._child
+            f"{name}-settings", create="true", stdin=json.dumps(normalized, indent=1), opts=self._child
         )
 
-        self._aws = self._aws_machines(name) if stack.aws else None
+        self._made = self._provide(name, args.provider or default_provider(stack), args.deployed)
+        secrets = tuple(args.config.secret_values)
+        self._host_settings = HostSettings(
+            stack.name, stack.mirrors, stack.proxy, stack.upkeep, self._made.os is FLATCAR, secrets
+        )
         pki_args = PkiArgs(
             stack.pki,
             bool(stack.etcd.members),
@@ -59,13 +56,7 @@ class Cluster(pulumi.ComponentResource):
             self._record.issued_at,
         )
         self.pki = Pki(name, pki_args, self._child)
-        self._members = self._machines(stack.etcd.members)
         self.etcd = self._etcd(f"{name}-etcd") if stack.etcd.members else None
-        self._nodes = (
-            self._machines(stack.kubernetes.control_planes | stack.kubernetes.workers)
-            if stack.kubernetes
-            else {}
-        )
         self.kubernetes = self._kubernetes(f"{name}-k8s") if stack.kubernetes else None
 
         done = [self.kubernetes.done] if self.kubernetes else []
@@ -76,38 +67,45 @@ class Cluster(pulumi.ComponentResource):
         self.outputs = self._outputs([end.stdout for end in ends])
         self.register_outputs({})
 
-    def _aws_machines(self, name: str) -> "AwsMachines":
-        from .aws_machines import AwsMachines, AwsMachinesArgs  # pulumi_aws is slow to import
-
-        return AwsMachines(name, AwsMachinesArgs(self._stack, self._record.image), self._child)
-
-    def _login(self, entry: Node) -> Login:
-        try:
-            return login_of(self._stack.ssh, entry)
-        except StepError as error:
-            raise pulumi.RunError(str(error)) from None
-
-    def _machines(self, entries: Mapping[str, Node]) -> dict[str, Machine]:
-        if aws := self._aws:
-            return {name: aws.machines[name] for name in entries}
-        return {
-            name: Machine(
-                name,
-                entry.address or "",
-                self._login(entry),
-                generation=entry.generation,
-                offline=entry.offline,
+    def _provide(self, name: str, provider: MachineProvider, deployed: Deployed) -> Infrastructure:
+        made = provider.provide(name, self._stack, deployed, self._child)
+        if missing := sorted(self._stack.nodes.keys() - made.machines.keys()):
+            raise pulumi.RunError(
+                f"the program gives no machine for {', '.join(missing)}; pass a provider in ClusterArgs"
             )
-            for name, entry in entries.items()
+        self._addresses: dict[str, pulumi.Output[str]] = {}
+        if not (self._stack.machines or deployed.addresses):
+            return made
+
+        def unmoved(key: str, address: pulumi.Input[str]) -> pulumi.Output[str]:
+            """The settings do not hold these addresses, so a change is refused as soon as it is known."""
+
+            def check(known: str) -> str:
+                if refused := address_refusal(key, deployed.address_of(key), known):
+                    raise pulumi.RunError(f"this change is refused:\n{refused}")
+                return known
+
+            self._addresses[key] = pulumi.Output.from_input(address).apply(check)
+            return self._addresses[key]
+
+        machines = {
+            node: replace(made.machines[node], address=unmoved(node, made.machines[node].address))
+            for node in self._stack.nodes
         }
+        endpoint = made.api_endpoint and unmoved(ENDPOINT, made.api_endpoint)
+        return replace(made, machines=machines, api_endpoint=endpoint)
 
     def _etcd(self, name: str) -> EtcdCluster:
-        args = EtcdClusterArgs(self._stack.etcd, self._members, self.pki, self._site, defer_removal=True)
-        if self._aws and self._stack.aws:
-            size = self._stack.aws.etcd_volume.size_gib
-            args = replace(
-                args, server_names=self._aws.etcd_names, backup_store=self._aws.backup_store, volume_gib=size
-            )
+        args = EtcdClusterArgs(
+            self._stack.etcd,
+            self._made.machines,
+            self.pki,
+            self._host_settings,
+            server_names=self._made.etcd_server_names,
+            backup_store=self._made.backup_store,
+            volume_gib=self._made.etcd_volume_gib,
+            defer_removal=True,
+        )
         return EtcdCluster(name, args, self._child)
 
     def _etcd_access(self, version: str) -> EtcdAccess:
@@ -125,29 +123,27 @@ class Cluster(pulumi.ComponentResource):
     def _kubernetes(self, name: str) -> KubeadmCluster:
         settings = self._stack.kubernetes
         assert settings
-        access = self._etcd_access(settings.version)
         args = KubeadmClusterArgs(
-            settings, self._nodes, self.pki, access, self._site, join_tickets=self._record.join_tickets
+            settings,
+            self._made.machines,
+            self.pki,
+            self._etcd_access(settings.version),
+            self._host_settings,
+            endpoint=self._made.api_endpoint,
+            addons=self._made.addons,
+            cloud=self._made.cloud,
+            add_pool=self._made.add_pool,
+            join_tickets=self._record.join_tickets,
         )
-        if aws := self._aws:
-            args = replace(
-                args, endpoint=aws.api_endpoint, addons=aws.addons, aws=aws.aws_spec, add_pool=aws.add_pool
-            )
         return KubeadmCluster(name, args, self._child)
 
     def _outputs(self, ends: list[pulumi.Output[str]]) -> dict[str, Any]:
-        record = asdict(self._record)
-        if self._aws:
-            record["image"] = self._aws.image
-        outputs: dict[str, Any] = {"etcdEndpoints": self._stack.etcd.external_endpoints}
+        record = asdict(self._record) | {"image": self._made.image, "addresses": self._addresses}
+        outputs: dict[str, Any] = {**self._made.outputs, "etcdEndpoints": self._stack.etcd.external_endpoints}
         if self.etcd:
             client = self.pki.etcd_client("operator")
             record["cluster_id"], outputs["etcdEndpoints"] = self.etcd.cluster_id, self.etcd.endpoints
             outputs["etcdClient"] = pulumi.Output.secret({"ca": self.pki.etcd_trust, **vars(client)})
-        if self._aws and self._aws.etcd_endpoint:
-            outputs["etcdLoadBalancer"] = self._aws.etcd_endpoint
-        if self._aws and self._aws.bastion_address:
-            outputs["bastion"] = self._aws.bastion_address
         if self.kubernetes:
             outputs |= {"kubeconfig": self.kubernetes.kubeconfig, "apiEndpoint": self.kubernetes.endpoint}
         # Only after the last step, so that a failed run leaves the old record. As text, it keeps its types.
@@ -162,7 +158,8 @@ class Cluster(pulumi.ComponentResource):
         """What the `sternpost` command needs to reach the hosts."""
         stack, kubernetes = self._stack, self._stack.kubernetes
 
-        def logins(machines: Mapping[str, Machine], names: Mapping[str, object]) -> dict[str, Any]:
+        def logins(names: Iterable[str]) -> dict[str, Any]:
+            machines = self._made.machines
             return {
                 name: pulumi.Output.from_input(machines[name].login).apply(asdict) for name in sorted(names)
             }
@@ -180,10 +177,10 @@ class Cluster(pulumi.ComponentResource):
         }
         return {
             "owner": self.pki.owner,
-            "members": logins(self._members, stack.etcd.active_members),
-            "control_planes": logins(self._nodes, kubernetes.control_planes if kubernetes else {}),
-            "workers": logins(self._nodes, kubernetes.workers if kubernetes else {}),
-            "former": former | logins(self._members, retired),
+            "members": logins(stack.etcd.active_members),
+            "control_planes": logins(kubernetes.control_planes if kubernetes else {}),
+            "workers": logins(kubernetes.workers if kubernetes else {}),
+            "former": former | logins(retired),
             "node_names": self.kubernetes.node_names if self.kubernetes else [],
             "restore_keys": self.pki.restore_keys(),
         }

@@ -7,6 +7,7 @@ from typing import Any
 import pulumi
 from pulumi_command import local, remote
 
+from sternpost.aliases import keeps_old_names
 from sternpost.config.etcd import Etcd
 from sternpost.protocol import messages as m
 from sternpost.protocol import steps
@@ -14,54 +15,64 @@ from sternpost.protocol.paths import client_url
 from sternpost.protocol.spec import Spec, Store
 from sternpost.protocol.steps import Request, Step
 from sternpost.render import etcd as render
-from sternpost.render.site import Site
+from sternpost.render.host_settings import HostSettings
 
 from .machine import Machine
 from .pki import Pki
+from .plan import Planner
 from .steps import After, NodeSteps, local_step, remember_offline, result_of
 
 
+@keeps_old_names
 @dataclass(frozen=True)
 class EtcdClusterArgs:
     settings: Etcd
     machines: Mapping[str, Machine]  # one for each of `settings.members`
     pki: Pki
-    site: Site | None = None
+    host_settings: HostSettings | None = None
     server_names: Mapping[str, Sequence[pulumi.Input[str]]] = field(default_factory=dict)
     backup_store: pulumi.Input[Store] | None = None  # unless `settings.backup` names one
     volume_gib: int | None = None  # if each machine mounts a volume of its own for the data
     defer_removal: bool = False  # then call `remove_departed` once the clients have their new endpoints
 
 
+@keeps_old_names
 class EtcdCluster(pulumi.ComponentResource):
     """Stages and repairs all members at once, then applies changes to one at a time."""
 
     def __init__(self, name: str, args: EtcdClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("sternpost:index:EtcdCluster", name, None, opts)
-        self._name, self._args, self._site = name, args, args.site or Site(name)
-        machines = [args.machines[member] for member in args.settings.active_members]
+        self._name, self._args, self._host_settings = name, args, args.host_settings or HostSettings(name)
+        machines = [
+            args.machines[member].following(entry) for member, entry in args.settings.active_members.items()
+        ]
+        self._planner = Planner()
         self._addresses = {member: args.machines[member].address for member in args.settings.members}
         self._online = [machine for machine in machines if not machine.offline]
         members = [node for node in map(self._stage, machines) if node]
         self._nonces = [node.nonce for node in members]
 
+        self._planner.turn("join", "etcd")
         started = [node.run("start", steps.ETCD_START, m.Empty()) for node in members]
         found = self._found(started)
         offline = [machine.name for machine in machines if machine.offline]
         #: Done when every member serves.
         self.serving = self._step("grow", steps.ETCD_GROW, m.Growth(offline=offline), [found, *started])
 
+        self._planner.turn("change", "etcd")
         #: Done when every member runs these settings.
-        self.settled: remote.Command | local.Command = self.serving
+        self.applied: remote.Command | local.Command = self.serving
         for node in members:
             if args.volume_gib:
                 given = m.VolumeSize(sizeGib=args.volume_gib)
-                after = [self.settled, *node.machine.depends_on]
-                self.settled = node.run("grow-volume", steps.GROW_VOLUME, given, after)
-            self.settled = node.renew_machine(
-                node.run("apply", steps.ETCD_APPLY, m.Empty(), after=[self.settled])
+                after = [self.applied, *node.machine.depends_on]
+                self.applied = node.run("grow-volume", steps.GROW_VOLUME, given, after)
+            self.applied = node.renew_machine(
+                node.run("apply", steps.ETCD_APPLY, m.Empty(), after=[self.applied])
             )
-        self.done = self.settled if args.defer_removal else self.remove_departed([])
+        self.done = self.applied if args.defer_removal else self.remove_departed([])
+        self._planner.turn("leave", "etcd", is_last=args.defer_removal)
+        self._planner.publish(self, [self.serving, self.done])
 
         self.cluster_id: pulumi.Output[str] = result_of(found)
         self.endpoints = pulumi.Output.all(*(machine.address for machine in machines)).apply(
@@ -79,12 +90,12 @@ class EtcdCluster(pulumi.ComponentResource):
             steps.BACKUP,
             self._online,
             m.BackupReason(reason=reason),
-            [self.settled, *after],
+            [self.applied, *after],
             triggers={"version": version},
         )
 
     def remove_departed(self, after: After) -> local.Command:
-        return self._step("shrink", steps.ETCD_SHRINK, m.Empty(), [self.settled, *after])
+        return self._step("shrink", steps.ETCD_SHRINK, m.Empty(), [self.applied, *after])
 
     def _step(self, what: str, step: Step[Request, Any], request: Request, after: After) -> local.Command:
         name, triggers = f"{self._name}-{what}", {"after": self._nonces}
@@ -103,9 +114,9 @@ class EtcdCluster(pulumi.ComponentResource):
         )
 
     def _stage(self, machine: Machine) -> NodeSteps | None:
-        args, site = self._args, self._site
+        args, host_settings = self._args, self._host_settings
         texts = render.store_secrets(args.settings) | (
-            {"proxy.env": site.proxy_environment([])} if site.proxy else {}
+            {"proxy.env": host_settings.proxy_environment([])} if host_settings.proxy else {}
         )
         secrets = args.pki.etcd_member(machine.name, machine.address, args.server_names.get(machine.name, ()))
         secrets |= {file: pulumi.Output.secret(text) for file, text in texts.items()}
@@ -115,7 +126,7 @@ class EtcdCluster(pulumi.ComponentResource):
         )
         spec: pulumi.Output[Spec] = facts.apply(
             lambda known: render.member(
-                site,
+                host_settings,
                 args.settings,
                 name=machine.name,
                 generation=machine.generation,
@@ -123,9 +134,11 @@ class EtcdCluster(pulumi.ComponentResource):
                 **known,
             )
         )
-        if site.holds_secret([args.settings.model_dump(), site.mirrors.model_dump()]):
+        if host_settings.holds_secret([args.settings.model_dump(), host_settings.mirrors.model_dump()]):
             spec = pulumi.Output.secret(spec)
+        planned = self._planner.node(machine.name, "etcd", machine.component)
         if machine.offline:
             remember_offline(machine, spec, secrets)
             return None
-        return NodeSteps(self, f"{self._name}-{machine.name}", "etcd", machine, args.pki.owner, spec, secrets)
+        name = f"{self._name}-{machine.name}"
+        return NodeSteps(self, name, self._planner, planned, machine, args.pki.owner, spec, secrets)

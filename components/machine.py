@@ -1,10 +1,12 @@
 """What the etcd and kubeadm components need to know of a machine, wherever it came from."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import pulumi
 
+from sternpost.config.hosts import Node
 from sternpost.remote.login import Login
 
 
@@ -14,13 +16,19 @@ class Machine:
     address: pulumi.Input[str]
     login: pulumi.Input[Login]
     node_name: pulumi.Input[str] = ""  # in Kubernetes; default: the name
-    generation: int = 1
-    offline: bool = False
+    generation: int = 1  # raising this, or the node's own in the settings, runs the node's steps again
+    offline: bool = False  # likewise, either one leaves the node out
     # For a machine that its group replaces: what /etc/sternpost/machine-revision must hold.
     revision: pulumi.Input[str] | None = None
     # Stores what a replacement of this machine boots from.
     remember: "Callable[[NodeState], pulumi.Resource] | None" = None
     depends_on: list[pulumi.Resource] = field(default_factory=list)
+    component: str = ""  # the name of the component that makes a machine with a `revision`
+
+    def following(self, entry: Node) -> "Machine":
+        """With the generation and `offline` that hold for it in the role of this entry."""
+        generation = self.generation + entry.generation - 1
+        return replace(self, generation=generation, offline=self.offline or entry.offline)
 
 
 @dataclass(frozen=True)
@@ -29,3 +37,14 @@ class NodeState:
 
     spec: pulumi.Output[str]  # resolves only after the node's gated step has succeeded
     secrets: dict[str, pulumi.Output[str]]
+
+
+class Group(Protocol):
+    """A pool's machines."""
+
+    group_name: pulumi.Output[str]
+    revision: pulumi.Output[str]
+
+
+# Makes a pool's group from its name, what its machines boot from, and the resources to wait for.
+AddPool = Callable[[str, NodeState, Sequence[pulumi.Resource]], Group]

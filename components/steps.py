@@ -11,12 +11,14 @@ from pulumi_command import local, remote
 from sternpost.protocol import messages as m
 from sternpost.protocol import rules, steps
 from sternpost.protocol.codec import encode
+from sternpost.protocol.plan import PlannedNode
 from sternpost.protocol.spec import Json, Role, Spec
 from sternpost.protocol.steps import Request, Step
 from sternpost.remote.bundle import agent_bundle, launcher
 from sternpost.remote.login import Login
 
 from .machine import Machine, NodeState
+from .plan import Planner
 
 After = Iterable[pulumi.Resource | None]
 T = TypeVar("T")
@@ -93,13 +95,16 @@ class NodeSteps:
         self,
         parent: pulumi.Resource,
         name: str,
-        role: Role,
+        planner: Planner,
+        planned: PlannedNode,
         machine: Machine,
         owner: pulumi.Input[str],
         spec: pulumi.Output[Spec],
         secrets: dict[str, pulumi.Output[str]],
     ) -> None:
         self.machine, self._parent, self._name, self._secrets = machine, parent, name, secrets
+        self._planner, self._planned = planner, planned
+        role: Role = "etcd" if planned.role == "etcd" else "kubernetes"
         self._login = pulumi.Output.from_input(machine.login)
         self._spec = spec.apply(lambda known: encode(known, indent=1))
         bundle = agent_bundle()
@@ -114,9 +119,7 @@ class NodeSteps:
             patience=60 if machine.revision is None else 600,  # a new instance is still booting
         )
         proxy = {"STERNPOST_PROXY": secrets["proxy.env"]} if "proxy.env" in secrets else {}
-        check = local_step(
-            parent, f"{name}-check", steps.PREFLIGHT, [machine], host, machine.depends_on, environment=proxy
-        )
+        check = self.run_locally("check", steps.PREFLIGHT, host, machine.depends_on, environment=proxy)
         is_etcd = role == "etcd"
         # With the machine's revision, so that the revert of a failed replacement runs too.
         staged = pulumi.Output.all(spec, machine.revision).apply(
@@ -146,6 +149,21 @@ class NodeSteps:
         stdin = _as_json(request, {"after": self.nonce, "expect": self._expect})
         return self._command(what, step, stdin, after, name)
 
+    def run_locally(
+        self,
+        what: str,
+        step: Step[Request, Any],
+        request: Request,
+        after: After,
+        helpers: Sequence[Machine] = (),
+        **options: Any,
+    ) -> local.Command:
+        """A step for this node that needs `helpers` too, or must outlive the node's machine."""
+        machines = [self.machine, *helpers]
+        made = local_step(self._parent, f"{self._name}-{what}", step, machines, request, after, **options)
+        self._planner.step(self._planned, step.name, made)
+        return made
+
     def _command(
         self,
         what: str,
@@ -159,7 +177,7 @@ class NodeSteps:
         connection: pulumi.Output[remote.ConnectionArgs] = pulumi.Output.secret(
             self._login.apply(_connection)
         )
-        return remote.Command(
+        made = remote.Command(
             name or f"{self._name}-{what}",
             connection=connection,
             create=pulumi.Output.unsecret(command),
@@ -168,6 +186,8 @@ class NodeSteps:
             logging=remote.Logging.STDERR,
             opts=_options(self._parent, after),
         )
+        self._planner.step(self._planned, step.name, made)
+        return made
 
     def renew_machine(self, applied: remote.Command) -> remote.Command | local.Command:
         """Where a group replaces machines: remembers what now runs, then replaces an outdated machine."""
@@ -178,15 +198,7 @@ class NodeSteps:
         record = machine.remember(NodeState(gated, self._secrets))
         assert machine.revision is not None
         given = m.Replacement(name=machine.name, revision=resolved(machine.revision))
-        return local_step(
-            self._parent,
-            f"{self._name}-replace",
-            steps.RENEW_MACHINE,
-            [machine],
-            given,
-            [applied, record],
-            nonce=self.nonce,
-        )
+        return self.run_locally("replace", steps.RENEW_MACHINE, given, [applied, record], nonce=self.nonce)
 
 
 def remember_offline(

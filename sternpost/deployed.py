@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from .config.changes import ENDPOINT
 from .config.stack import Stack
 from .protocol.codec import digest
 from .protocol.spec import Json
@@ -13,7 +14,7 @@ _DAY = 86400
 class Deployed:
     """Written only by a run that succeeded."""
 
-    settings: Json = field(default_factory=dict)  # the settled stack file, without secrets
+    settings: Json = field(default_factory=dict)  # the normalized stack file, without secrets
     issued_at: int = 0  # of the leaf certificates
     expires_at: int = 0
     join_tickets: dict[str, str] = field(default_factory=dict)
@@ -21,18 +22,29 @@ class Deployed:
     image: dict[str, str] | None = None
     cluster_id: str = ""
     format: int = 1
+    addresses: dict[str, str] = field(default_factory=dict)  # those that the program gave, not the settings
+
+    def address_of(self, key: str) -> str | None:
+        """A node's by its name, or the API's."""
+        in_settings = {name: entry.get("address") for name, entry in _entries(self.settings).items()}
+        in_settings[ENDPOINT] = (self.settings.get("kubernetes") or {}).get("endpoint")
+        return self.addresses.get(key) or in_settings.get(key)
+
+
+def _entries(settings: Json) -> dict[str, Json]:
+    kubernetes = settings.get("kubernetes") or {}
+    blocks = (
+        settings.get("etcd", {}).get("members"),
+        kubernetes.get("controlPlanes"),
+        kubernetes.get("workers"),
+    )
+    return {name: entry for block in blocks for name, entry in (block or {}).items()}
 
 
 def _hosts(settings: Json) -> dict[str, Json]:
-    kubernetes = settings.get("kubernetes") or {}
-    entries = (
-        settings.get("etcd", {}).get("members", {})
-        | kubernetes.get("controlPlanes", {})
-        | kubernetes.get("workers", {})
-    )
     return {
         name: {key: entry[key] for key in ("host", "port", "user", "hostKey") if entry.get(key)}
-        for name, entry in entries.items()
+        for name, entry in _entries(settings).items()
         if entry.get("host")
     }
 
@@ -51,7 +63,7 @@ def successor(before: Deployed, stack: Stack, settings: Json, now: int) -> Deplo
         )
         tickets[name] = old if old.startswith(machine) else f"{machine}-{now}"
 
-    present = _hosts(settings)
+    present = _entries(settings)
     former = {
         name: host
         for name, host in (before.former_hosts | _hosts(before.settings)).items()

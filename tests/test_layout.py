@@ -1,6 +1,7 @@
 """Imports run one way, and end at the protocol."""
 
 import ast
+import dataclasses
 import importlib.util
 import sys
 from pathlib import Path
@@ -56,12 +57,42 @@ def test_a_wrong_import_would_be_noticed(path, module):
     assert not is_allowed(Path(path), module)
 
 
-def test_the_first_releases_import_path_still_works():
+def test_only_the_providers_own_folders_import_aws():
+    """Apart from the lines that choose it, and the S3 client that any store uses."""
+    importers = {
+        str(path)
+        for path in SOURCES
+        for module in imports(path)
+        if is_in(module, "sternpost.agent.aws", "components.aws", "pulumi_aws", "botocore")
+        and not {"aws", "examples"} & set(path.parts)
+    }
+    assert importers == {
+        "components/__init__.py",
+        "components/provider.py",
+        "sternpost/agent/cloud.py",
+        "sternpost/agent/handlers.py",
+        "sternpost/agent/etcd/stores.py",
+    }
+
+
+def test_the_first_releases_import_paths_still_work():
     from sternpost.operator.login import Login
+    from sternpost.render.site import Site
 
     from sternpost.remote import login
+    from sternpost.render.host_settings import HostSettings
 
-    assert Login is login.Login
+    assert (Login, Site) == (login.Login, HostSettings)
+
+
+def test_the_first_releases_arguments_and_attributes_still_work():
+    from components import AddonsArgs, EtcdAccess, EtcdClusterArgs, KubeadmClusterArgs
+
+    args = KubeadmClusterArgs(1, 2, 3, 4, site="site", aws="aws")
+    assert (args.host_settings, args.cloud, args.site, args.aws) == ("site", "aws", "site", "aws")
+    assert dataclasses.replace(args, aws="other").cloud == "other"
+    assert EtcdAccess(1, 2, 3, settled=[4]).applied == [4]
+    assert EtcdClusterArgs(1, 2, 3, site=4).host_settings == AddonsArgs(1, 2, site=4).host_settings == 4
 
 
 def test_each_step_of_the_table_has_one_handler_where_it_runs():

@@ -40,7 +40,17 @@ NEVER_PRINTED = (
     *("no space left", "cannot allocate", "out of memory", "too many open", "input/output error"),
     *("read-only file", "did not finish in", "killed by signal", "has been compacted"),
     # Code, and parts of other messages.
-    *("import ctypes", '{"error"', "host {}", " is no ", " has no ", "; try ", "sternpost restore", "--"),
+    *(
+        "import ctypes",
+        '{"error"',
+        "host {}",
+        "has no leader",
+        "is {}",
+        "{} {}: {}",
+        "; try ",
+        "sternpost restore",
+        "--",
+    ),
     *("{} {} (epoch", "{} s3://", "empty database", "ETCD (want", "KUBELET (want"),
     # Only in a journal.
     *("the backup {} cannot be restored", "its log cannot be read", "starting epoch"),
@@ -108,7 +118,9 @@ def test_every_message_has_an_entry():
     assert not missing, "\n".join(["add these to docs/runbook.md, or to NEVER_PRINTED:", *missing])
 
 
-@pytest.mark.parametrize("words", ["no backup was tested in two days", "joins first", "could not be drained"])
+@pytest.mark.parametrize(
+    "words", ["no backup was tested in two days", "one learner at a time", "could not be drained"]
+)
 def test_an_entry_that_is_removed_is_missed(words):
     page = "\n".join(line for line in RUNBOOK.splitlines() if words not in line)
     assert any(words in message for message in missing_from(page))

@@ -20,7 +20,7 @@ from sternpost.components import (
 from sternpost.config.changes import refusals
 from sternpost.config.load import ConfigError, Loaded, load
 from sternpost.deployed import successor
-from sternpost.render.site import Site
+from sternpost.render.host_settings import HostSettings
 
 
 def settings() -> Loaded:
@@ -53,9 +53,9 @@ async def main() -> dict[str, Any]:
     stack, name = loaded.stack, loaded.stack.name
     assert stack.aws
     # The last run's record refuses a downgrade, keeps the image, and says when certificates are due.
-    if before.settings and (refused := refusals(before.settings, loaded.settled)):
+    if before.settings and (refused := refusals(before.settings, loaded.normalized)):
         raise pulumi.RunError("\n".join(refused))
-    record = successor(before, stack, loaded.settled, int(time.time()))
+    record = successor(before, stack, loaded.normalized, int(time.time()))
 
     cloud = AwsMachines(name, AwsMachinesArgs(stack, record.image))
     pki = Pki(name, PkiArgs(kubernetes=False, issued_at=record.issued_at))
@@ -65,7 +65,7 @@ async def main() -> dict[str, Any]:
             stack.etcd,
             cloud.machines,
             pki,
-            Site(name, stack.mirrors),
+            HostSettings(name, stack.mirrors),
             server_names=cloud.etcd_names,
             backup_store=cloud.backup_store,
             volume_gib=stack.aws.etcd_volume.size_gib,

@@ -12,7 +12,7 @@ from typing import Any
 from sternpost.config.etcd import Etcd, Member
 from sternpost.protocol.spec import Store
 from sternpost.render import etcd as render
-from sternpost.render.site import Site
+from sternpost.render.host_settings import HostSettings
 
 from . import census
 from .checker import Blindness, Census, History
@@ -80,7 +80,7 @@ class World:
         for name in wanted:
             store = Store(directory=str(self.store_of(name)))
             spec = render.member(
-                Site("faults"), settings, owner="abc", name=name, addresses=addresses, own_store=store
+                HostSettings("faults"), settings, owner="abc", name=name, addresses=addresses, own_store=store
             )
             assert spec.etcd
             quick = replace(spec.etcd, grace_seconds=GRACE_SECONDS, backup_seconds=BACKUP_SECONDS)

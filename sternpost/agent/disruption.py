@@ -1,6 +1,7 @@
 """Taking a whole machine down, for a reboot or a replacement: the checks cover every role that it has."""
 
 import contextlib
+from collections.abc import Callable
 
 from ..protocol import paths
 from ..protocol.errors import StepError
@@ -9,7 +10,7 @@ from ..protocol.spec import Spec
 from . import lock, state
 from .etcd import disk, health
 from .etcd.client import Etcd
-from .kube import api, node, nodes, rolling, static_pods
+from .kube import api, local_node, node_objects, rolling, static_pods
 from .system import host_lock, read_file
 
 _REPLACEMENT_SECONDS = 1800
@@ -20,7 +21,9 @@ def member() -> Spec | None:
 
 
 def kubernetes_node() -> Spec | None:
-    return state.staged("kubernetes") if node.JOINED.exists() and not node.RETIRED.exists() else None
+    return (
+        state.staged("kubernetes") if local_node.JOINED.exists() and not local_node.RETIRED.exists() else None
+    )
 
 
 def control_plane() -> Spec | None:
@@ -40,7 +43,7 @@ def gate() -> None:
     if spec := member():
         health.gate(spec)
     if spec := control_plane():
-        rolling.gate(node.name(spec))
+        rolling.gate(local_node.name(spec))
 
 
 def prepare_to_stop(held: lock.Held) -> None:
@@ -52,7 +55,7 @@ def prepare_to_stop(held: lock.Held) -> None:
 
     check()
     if spec := control_plane():
-        nodes.drain(node.name(spec), api.settings(spec).drain_seconds, recheck=check)
+        node_objects.drain(local_node.name(spec), api.settings(spec).drain_seconds, recheck=check)
         static_pods.stop_gracefully()
         if spec := member():  # the API server may have taken minutes to stop
             health.gate(spec)
@@ -66,7 +69,7 @@ def call_off(purpose: str) -> None:
     static_pods.resume()
     if spec := control_plane():
         with contextlib.suppress(StepError):  # the reason for calling off is the news
-            nodes.uncordon(node.name(spec))
+            node_objects.uncordon(local_node.name(spec))
     lock.release(etcd(), name(), purpose)
 
 
@@ -78,8 +81,8 @@ def return_to_service() -> None:
     if control_plane():
         running = state.running("kubernetes")
         static_pods.wait_until_serving(running)
-        node.wait_until_healthy(running)
-        nodes.uncordon(node.name(running))
+        local_node.wait_until_healthy(running)
+        node_objects.uncordon(local_node.name(running))
 
 
 def _is_current(revision: str) -> bool:
@@ -97,17 +100,15 @@ def is_replaced(revision: str) -> bool:
     return True
 
 
-def replace_machine(revision: str) -> bool:
+def replace_machine(revision: str, terminate: Callable[[], None]) -> bool:
     """Ends this instance if it is outdated. Says whether there is a machine to wait for."""
     if _is_current(revision):
         return not is_replaced(revision)
-    from .aws import instance  # imports botocore
-
     held = lock.take(etcd(), name(), "replacement", wait=600, lease=etcd().grant(_REPLACEMENT_SECONDS))
     try:
         prepare_to_stop(held)
         say(f"replacing the instance of {name()}")
-        instance.terminate()
+        terminate()
     except Exception:
         call_off("replacement")
         raise

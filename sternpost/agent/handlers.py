@@ -7,11 +7,12 @@ from ..protocol import messages as m
 from ..protocol import steps
 from ..protocol.handlers import Handlers
 from ..protocol.spec import Role, Spec
-from . import claims, disruption, lock, reset, staging, state, status, upkeep
+from . import claims, cloud, disruption, lock, reset, staging, state, status, upkeep
+from .aws import handlers as aws
 from .etcd import backups, catalog, member, membership, offers, seeding
 from .etcd import steps as etcd
 from .etcd import upkeep as etcd_upkeep
-from .kube import addons, admin, api, control_plane, node, nodes, rolling, static_pods, worker
+from .kube import addons, admin, api, control_plane, local_node, node_objects, rolling, static_pods, worker
 
 
 def _nonce() -> str:
@@ -29,37 +30,17 @@ def _install_secrets(role: Role, given: m.Secrets) -> str:
     return _nonce()
 
 
-def _boot(_: object) -> None:
-    from .aws.boot import boot
-
-    boot()
-
-
-def _grow_volume(given: m.VolumeSize) -> None:
-    from .aws.volume import grow_filesystem
-
-    grow_filesystem(given["sizeGib"])
-
-
-def _roll_pool(given: m.PoolRoll) -> None:
-    from .kube import pools
-
-    pools.roll(given["pool"], given["batchSize"])
-
-
 def _finish_rollout(given: m.RolloutEnd) -> None:
     admin.finish_rollout(given["kubeProxy"], given["encryptionKey"])
     addons.prune(given["addons"])
-    if api.settings(state.staged("kubernetes")).aws:
-        from .kube import pools
-
-        pools.drain_departed(given["pools"])
+    if provider := cloud.of(api.settings(state.staged("kubernetes"))):
+        provider.drain_departed_pools(given["pools"])
 
 
 def _resume_node(_: object) -> None:
     """After a restore: kubelet may remember objects that no longer exist."""
     spec = state.running("kubernetes")
-    node.restart(spec, {"kubelet"})
+    local_node.restart(spec, {"kubelet"})
     if api.settings(spec).control_plane:
         static_pods.wait_until_serving(spec)
         control_plane.adopt_restored_cluster(spec)
@@ -121,7 +102,7 @@ _on(steps.KUBEADM_INIT, lambda _: control_plane.ensure(may_init=True))
 _on(steps.CONTROL_PLANE_JOIN, lambda _: control_plane.ensure(may_init=False))
 _on(steps.CONTROL_PLANE_APPLY, lambda _: rolling.apply())
 _on(steps.TAINT, lambda _: control_plane.taint())
-_on(steps.ADMIT, lambda given: nodes.admit(given["node"]))
+_on(steps.ADMIT, lambda given: node_objects.admit(given["node"]))
 _on(steps.WORKER_JOIN, lambda given: worker.join(given["token"]))
 _on(steps.WORKER_PLAN, lambda _: worker.plan())
 _on(steps.BEGIN_WORKER, lambda given: admin.begin_worker(given["node"], given["drain"]))
@@ -130,11 +111,6 @@ _on(steps.END_WORKER, lambda given: admin.end_worker(given["node"], given["label
 _on(steps.REMOVE_NODES, lambda given: admin.remove_departed(given["wanted"]))
 _on(steps.INSTALL_ADDON, lambda given: addons.install(given["name"], given["addon"]))
 _on(steps.FINISH_ROLLOUT, _finish_rollout)
-
-_on(steps.GROW_VOLUME, _grow_volume)
-_on(steps.REPLACE_MACHINE, lambda given: disruption.replace_machine(given["revision"]))
-_on(steps.IS_REPLACED, lambda given: disruption.is_replaced(given["revision"]))
-_on(steps.ROLL_POOL, _roll_pool)
 
 _on(steps.BACKUP, lambda given: backups.take(_member(), given["reason"]).name)
 _on(steps.BACKUP_LIST, lambda _: list(map(backups.summary, catalog.own(_member()))))
@@ -154,9 +130,10 @@ _on(steps.STATUS, lambda _: status.report())
 _on(steps.UNLOCK, lambda _: disruption.etcd().delete_all(lock.PREFIX))
 _on(steps.RESET, lambda given: reset.reset(given["owner"], given["role"]))
 
-_on(steps.BOOT, _boot)
 _on(steps.MEMBER, lambda _: member.serve())
 _on(steps.BACKUP_TIMER, lambda _: etcd_upkeep.back_up())
 _on(steps.UPKEEP, lambda _: upkeep.run_round())
 _on(steps.ETCD_OFFER, offers.offer_or_error)
 _on(steps.ETCD_KEEP_START, seeding.keep_start)
+
+aws.add_to(HANDLERS)

@@ -3,27 +3,17 @@
 A worker cannot reach the lock, so it asks through its Node, and a control plane answers there.
 """
 
-import shutil
-from pathlib import Path
-
 from ..protocol import paths
 from ..protocol.errors import StepError
 from ..protocol.kubernetes import NAME_LABEL
 from ..protocol.progress import say
 from ..protocol.spec import Spec
-from . import disruption, lock
-from .kube import api, node, nodes
+from . import disruption, lock, operating_system
+from .kube import api, local_node, node_objects
 from .system import boot_id, run, write_file
 
 _REBOOTING = paths.STATE / "rebooting"
 _ASKED, _GRANTED = "sternpost.io/reboot-asked", "sternpost.io/reboot-granted"
-
-
-def is_asked_for() -> bool:
-    if Path("/run/reboot-required").exists():
-        return True
-    flatcar = shutil.which("update_engine_client")
-    return bool(flatcar and "UPDATED_NEED_REBOOT" in run(flatcar, "-status", check=False))
 
 
 def finish_own() -> None:
@@ -37,7 +27,7 @@ def finish_own() -> None:
 
 def begin_own() -> None:
     name = disruption.name()
-    if is_asked_for() and not _REBOOTING.exists():
+    if operating_system.wants_reboot() and not _REBOOTING.exists():
         write_file(_REBOOTING, "")
         held = None
         try:
@@ -53,9 +43,9 @@ def begin_own() -> None:
 
 
 def tend_as_worker(spec: Spec) -> None:
-    if not (spec.reboots and is_asked_for()):
+    if not (spec.reboots and operating_system.wants_reboot()):
         return
-    node_name = node.name(spec)
+    node_name = local_node.name(spec)
     if not (own := api.get("node", node_name, user=api.KUBELET)):
         return
     annotations = own["metadata"].get("annotations", {})
@@ -90,7 +80,7 @@ def _answer_workers(spec: Spec, turn: lock.Held) -> None:
             continue
         if annotations[_ASKED] != worker["status"]["nodeInfo"]["bootID"]:
             if api.is_node_healthy(worker, kube.has_network):
-                nodes.uncordon(node_name)
+                node_objects.uncordon(node_name)
                 lock.release(etcd, node_name, "worker-reboot")
                 api.merge("node", node_name, {"metadata": {"annotations": {_ASKED: None, _GRANTED: None}}})
         elif annotations.get(_GRANTED) != annotations[_ASKED] and api.is_node_healthy(
@@ -103,7 +93,7 @@ def _grant(node_name: str, boot: str, drain_seconds: int, turn: lock.Held) -> No
     etcd = api.cluster_etcd()
     held = lock.take(etcd, node_name, "worker-reboot", wait=0)
     try:
-        nodes.drain(node_name, drain_seconds, recheck=held.require)
+        node_objects.drain(node_name, drain_seconds, recheck=held.require)
     except Exception:
         # Once our turn is lost, the worker's place may be the one that another control plane took.
         turn.require()

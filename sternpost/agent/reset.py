@@ -11,7 +11,7 @@ from ..protocol.progress import say
 from ..protocol.spec import ROLES, Role, Spec
 from . import install, state
 from .etcd import catalog, disk, stores
-from .kube import node
+from .kube import local_node
 from .system import read_file, run
 
 
@@ -37,7 +37,7 @@ def reset(owner: str | None, only: Role | None) -> None:
 def _remove(spec: Spec, shared: set[str]) -> None:
     files = [Path(path) for path in spec.files if path not in shared]
     if spec.kubernetes:
-        node.stop_everything()
+        local_node.stop_everything()
         if shutil.which("kubeadm"):
             say("kubeadm reset")
             # That phase would empty /var/lib/etcd, which is not ours.

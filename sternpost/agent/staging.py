@@ -1,19 +1,16 @@
-"""The steps that both roles share: staging, installing secrets, and taking a lost machine's place."""
+"""The steps that both roles share: staging a spec, and installing secrets."""
 
-import json
 import pwd
 from concurrent.futures import ThreadPoolExecutor
 
 from ..protocol import paths, rules
-from ..protocol.codec import decode
 from ..protocol.errors import FinalError
 from ..protocol.progress import say
 from ..protocol.spec import Role, Spec
-from . import downloads, keys, packages, state
+from . import downloads, keys, operating_system, state
 from .environment import proxied
-from .etcd import steps as etcd
-from .kube import admin, control_plane, node, worker
-from .system import host_lock, read_file, run, write_file
+from .kube import admin, local_node
+from .system import read_file, run, write_file
 
 
 def claim(spec: Spec) -> None:
@@ -31,13 +28,13 @@ def stage(spec: Spec) -> None:
     if "proxy.env" not in spec.secrets:
         set_proxy(spec.role, "")
     with proxied(spec.role), ThreadPoolExecutor(4) as pool:
-        jobs = [pool.submit(packages.install, spec.packages)]
+        jobs = [pool.submit(operating_system.install_packages, spec.packages)]
         jobs += [pool.submit(downloads.fetch, program) for program in spec.programs]
         for job in jobs:
             job.result()
     state.save_staged(spec)
     if spec.kubernetes:
-        node.prepare(spec)
+        local_node.prepare(spec)
 
 
 def require_staged(role: Role, expected: dict[str, str]) -> None:
@@ -81,19 +78,3 @@ def _ensure_user(name: str) -> None:
         pwd.getpwnam(name)
     except KeyError:
         run("useradd", "--system", "--user-group", "--home-dir=/nonexistent", "--shell=/bin/false", name)
-
-
-def resume(spec_json: str, secrets: dict[str, str]) -> None:
-    """What `pulumi up` would do for this node, with nobody running it."""
-    spec = decode(Spec, json.loads(spec_json))
-    with host_lock(spec.role):
-        set_proxy(spec.role, secrets.get("proxy.env", ""))
-        stage(spec)
-        install_secrets(spec, secrets)
-        if spec.etcd:
-            etcd.start()
-        elif spec.kubernetes and spec.kubernetes.control_plane:
-            control_plane.ensure(may_init=False)
-            control_plane.taint()
-        else:
-            worker.join_pool()

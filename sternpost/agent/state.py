@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..protocol import paths
+from ..protocol import paths, rules
 from ..protocol.codec import decode, digest, encode
 from ..protocol.errors import StepError
 from ..protocol.spec import Role, Spec
@@ -53,14 +53,10 @@ def save_applied(spec: Spec) -> None:
 
 
 def fingerprints(spec: Spec) -> dict[str, str]:
-    inputs: dict[str, list[object]] = {"sternpost-member": [AGENT_RELEASE]} if spec.etcd else {}
-    for path, file in sorted(spec.files.items()):
-        inputs.setdefault(file.restarts, []).append((path, file.content))
-    for _, secret in sorted(spec.secrets.items()):
-        inputs.setdefault(secret.restarts, []).append(read_file(secret.path))
-    for program in spec.programs:
-        inputs.setdefault(program.restarts, []).append((program.name, program.version))
-    return {service: digest(parts) for service, parts in inputs.items() if service}
+    inputs = rules.read_at_start(spec, lambda secret: read_file(secret.path))
+    if spec.etcd:
+        inputs["sternpost-member"] = [AGENT_RELEASE, *inputs.get("sternpost-member", [])]
+    return {service: digest(parts) for service, parts in inputs.items()}
 
 
 def drifted(spec: Spec) -> list[str]:

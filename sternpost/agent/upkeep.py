@@ -7,7 +7,7 @@ from functools import partial
 from ..protocol import paths
 from ..protocol.errors import StepError
 from ..protocol.progress import say
-from . import claims, disruption, reboots
+from . import claims, cloud, disruption, reboots
 from .etcd import upkeep as etcd
 from .kube import api
 from .kube import upkeep as kubernetes
@@ -36,11 +36,8 @@ def _other_chores() -> Chores:
     if control_plane := disruption.control_plane():
         yield kubernetes.renew_certificates
         yield kubernetes.drop_retired_nodes
-        if api.settings(control_plane).aws:
-            from .kube import pools  # imports botocore
-
-            yield pools.publish_token
-            yield pools.tend
+        if provider := cloud.of(api.settings(control_plane)):
+            yield from provider.control_plane_chores()
     if (own := member or control_plane) and own.reboots:
         yield reboots.begin_own
     elif node and not own:

@@ -10,7 +10,7 @@ import typer
 def check(
     file: Annotated[Path, typer.Argument(help="A stack file, such as Pulumi.dev.yaml.", show_default=False)],
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print the settled config, without secrets.")
+        bool, typer.Option("--json", help="Print the config with defaults, without secrets.")
     ] = False,
 ) -> None:
     """Validate a stack file offline. Exits with 2 if it has mistakes."""
@@ -23,4 +23,4 @@ def check(
         raise typer.Exit(2) from None
     for warning in loaded.warnings:
         typer.echo(f"warning: {warning}", err=True)
-    typer.echo(json.dumps(loaded.settled, indent=2) if as_json else f"{file} is valid.")
+    typer.echo(json.dumps(loaded.normalized, indent=2) if as_json else f"{file} is valid.")

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from ..protocol.errors import StepError
+from ..protocol.redaction import redact
 from ..report.model import Report
 from .common import StackOption, explained
 
@@ -42,7 +43,6 @@ def _read(file: str) -> bytes:
 
 
 def _preview(stack: str | None) -> Report:
-    from ..report.preview import masked
     from ..report.review import review
 
     command = ["pulumi", "preview", "--json", "--show-sames", "--non-interactive"]
@@ -53,7 +53,7 @@ def _preview(stack: str | None) -> Report:
     result = review(done.stdout)
     # What stops Pulumi before the program runs, such as a wrong passphrase, is not in its JSON.
     if done.returncode and (not result.stack or result.verdict != "preview failed"):
-        words = masked(done.stderr.decode(errors="replace").strip())
+        words = redact(done.stderr.decode(errors="replace").strip())
         errors = [words] if words else result.errors or [f"pulumi ended with status {done.returncode}"]
         return replace(result, verdict="preview failed", stack=result.stack or stack or "", errors=errors)
     return result

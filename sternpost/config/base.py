@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
+from ..protocol.redaction import SECRET as SECRET
+
 Key = tuple[str, ...]
-SECRET = "[secret]"
 # As the context of a validation: what is wrong becomes UNKNOWN, so that the rest can be cross-checked.
 LENIENT = "lenient"
 

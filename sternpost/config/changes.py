@@ -1,4 +1,4 @@
-"""Edits that a running cluster cannot take, found by comparing two settled configs."""
+"""Edits that a running cluster cannot take, found by comparing two normalized configs."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from .mistakes import show, value_at
 from .values import numbers
 
 MEMBERS, CONTROL_PLANES, WORKERS = "etcd.members", "kubernetes.controlPlanes", "kubernetes.workers"
+ENDPOINT = "kubernetes.endpoint"
+_NEW_NAME = "add the new machine under a new name, and remove this one"
 NEW_STACK = "put it back, or build a new stack from this one's backup"
 # The patch that an etcd minor must have reached before the next minor.
 LAST_STOP: dict[tuple[int, ...], str] = {(3, 5): "3.5.32", (3, 6): "3.6.11"}
@@ -126,9 +128,16 @@ def _moved_nodes(edit: Edit) -> Iterator[str]:
         for name in _nodes(edit.before, role):
             for key in (f"{role}.{name}.zone", f"{role}.{name}.address"):
                 if edit.in_both(key) and edit.changed(key):
-                    yield edit.cannot(
-                        key, " under one name; add the new machine under a new name, and remove this one"
-                    )
+                    yield edit.cannot(key, f" under one name; {_NEW_NAME}")
+
+
+def address_refusal(key: str, old: str | None, new: str) -> str | None:
+    """The same rules, for an address that the program gives: a node's by its name, or the API's."""
+    if old in (None, SECRET, new):
+        return None
+    if key == ENDPOINT:
+        return f"The API's endpoint cannot go from {old} to {new} in a cluster that exists; {NEW_STACK}."
+    return f"The address of {key} cannot go from {old} to {new} under one name; {_NEW_NAME}."
 
 
 def _members(edit: Edit) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import SecretStr
 
+from ..protocol.redaction import holds_private_key
 from .values import line, reading, text
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def is_authority(certificates: str) -> bool:
 
 
 def certificate(value: Any) -> str:
-    if "PRIVATE KEY" in (result := pem(value)):
+    if holds_private_key(result := pem(value)):
         raise ValueError("holds a private key; give the certificate alone")
     try:
         load_certificate(result)
@@ -70,7 +71,7 @@ def private_key(value: Any) -> str:
     from cryptography.exceptions import UnsupportedAlgorithm
 
     result = pem(value)
-    if "PRIVATE KEY" not in result and (
+    if not holds_private_key(result) and (
         SSH_PUBLIC_KEY.search(result) or re.search("PUBLIC KEY|CERTIF", result)
     ):
         raise ValueError(f"is a public key or a certificate; give the private key, {HOW_TO_SET}")
@@ -99,7 +100,7 @@ def ssh_public_key(value: Any) -> str:
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
-    if "PRIVATE KEY" in text(value):
+    if holds_private_key(text(value)):
         raise ValueError("is a private key; give the line in its .pub file")
     found = SSH_PUBLIC_KEY.findall(text(value))
     if len(found) > 1:

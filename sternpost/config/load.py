@@ -9,11 +9,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ..aliases import keeps_old_names
 from . import checks, stackfile
 from .base import LENIENT, Key
 from .blocks import NAMESPACE, TOP_LEVEL_KEYS, Blocks, pick, split
+from .hosts import Node, Ssh
 from .mistakes import ConfigError, describe, explain, show, value_at
-from .secrets import FREE_FORM, leaves, settle
+from .secrets import FREE_FORM, leaves, normalize
 from .stack import MAX_NAME_LENGTH, Stack
 
 __all__ = ["ConfigError", "Loaded", "load", "load_file", "load_program_config"]
@@ -24,13 +26,14 @@ MAX_CONFIG_BYTES = 127 * 1024
 ROLES = [("etcd", "members"), ("kubernetes", "controlPlanes"), ("kubernetes", "workers")]
 
 
+@keeps_old_names
 @dataclass(frozen=True)
 class Loaded:
     stack: Stack = field(repr=False)  # a value that is still encrypted is base.UNKNOWN in it
     warnings: list[str]
-    secret_paths: list[Key]  # where `settled` says "[secret]"
+    secret_paths: list[Key]  # where `normalized` says "[secret]"
     secret_values: list[str] = field(repr=False)  # the plaintext of secrets in keys that are not SecretStr
-    settled: dict[str, Any]
+    normalized: dict[str, Any]
 
 
 def cluster_name(stack_name: str) -> str:
@@ -92,6 +95,21 @@ def load_program_config(
     return _check(blocks, stack_name, secret, hidden, warnings)
 
 
+def checked_node(name: str, given: Mapping[str, object], ssh: Ssh) -> Node:
+    """A host that the program gives, held to the rules for one in the stack file."""
+    try:
+        node = Node.model_validate(dict(given))
+    except ValidationError as error:
+        found = explain(error.errors(), [])
+        raise ConfigError(*(f"The program's host for {name}: {mistake}" for mistake in found)) from None
+    if node.address is None:
+        raise ConfigError(f"The program's host for {name} is a name; give its IPv4 `address` too.")
+    if not (node.host_key or ssh.known_hosts_file or ssh.accept_unknown_host_keys):
+        fix = "give it, or set ssh.knownHostsFile or ssh.acceptUnknownHostKeys"
+        raise ConfigError(f"The program's host for {name} has no `host_key`; {fix}.")
+    return node
+
+
 def _compact(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), default=lambda _: "")
 
@@ -135,15 +153,15 @@ def _check(
     except ValidationError as error:
         mistakes += explain(error.errors(), hidden)
         stack = Stack.model_validate(values, context=LENIENT)
-    settled = settle(stack, secret)
+    normalized = normalize(stack, secret)
     found, advice = checks.run(stack, blocks.provider_region)
-    mistakes += [describe(each, settled.config, hidden) for each in found]
+    mistakes += [describe(each, normalized.config, hidden) for each in found]
     if mistakes:
         raise ConfigError(*mistakes)
     return Loaded(
         stack=stack,
-        warnings=[*warnings, *(describe(each, settled.config, hidden) for each in advice)],
-        secret_paths=sorted(settled.secret_paths),
-        secret_values=sorted(settled.secret_values),
-        settled=settled.config,
+        warnings=[*warnings, *(describe(each, normalized.config, hidden) for each in advice)],
+        secret_paths=sorted(normalized.secret_paths),
+        secret_values=sorted(normalized.secret_values),
+        normalized=normalized.config,
     )

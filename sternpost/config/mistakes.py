@@ -10,8 +10,9 @@ from pydantic import SecretStr
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
+from ..protocol.redaction import is_secret_setting
 from .base import SECRET, Key, Model, closest
-from .secrets import is_below, looks_secret
+from .secrets import is_below
 from .stack import Stack
 
 # Keys, which are shown with their values, and the words between them.
@@ -54,7 +55,7 @@ class ConfigError(Exception):
 def show(value: object) -> str:
     """A value on one short line."""
     text = value if isinstance(value, str) else json.dumps(value)
-    if looks_secret(text):
+    if is_secret_setting(text):
         return SECRET
     if len(text) > 70:
         text = text[:67] + "..."
@@ -83,9 +84,11 @@ def _with_value(key: Key, value: object, hidden: bool) -> str:
     return f"{dotted(key)} {SECRET if hidden else show(value)}"
 
 
-def describe(finding: Finding, settled: dict[str, Any], hidden: Iterable[Key]) -> str:
+def describe(finding: Finding, normalized: dict[str, Any], hidden: Iterable[Key]) -> str:
     parts = [
-        part if isinstance(part, str) else _with_value(part, value_at(settled, part), is_below(part, hidden))
+        part
+        if isinstance(part, str)
+        else _with_value(part, value_at(normalized, part), is_below(part, hidden))
         for part in finding
     ]
     return "".join(part if part[0] in ",;" else f" {part}" for part in parts).strip() + "."

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import SecretStr
 from pydantic.alias_generators import to_camel
 
+from ..protocol.redaction import is_secret_setting
 from .base import SECRET, UNKNOWN, Key, Model
 from .keys import fingerprint
 from .pki import Authority
@@ -20,11 +21,6 @@ FREE_FORM = re.compile(
     r"|kubernetes\.(network|addons\.[^.]+)\.(values\.|(manifest|url|repository)$)"
     r"|aws\.(extraFiles\..+\.content$|(extraUnits|cloudController\.values|ebsCsiDriver\.values)\.)"
 )
-
-
-def looks_secret(text: str) -> bool:
-    """A private key, or a URL with a password, is a secret whether or not it was marked as one."""
-    return "PRIVATE KEY-----" in text or bool(re.search(r"://[^/\s:@]*:[^/\s]*@", text))
 
 
 def leaves(tree: object, key: Key = ()) -> Iterator[tuple[Key, Any]]:
@@ -45,7 +41,7 @@ def is_below(key: Key, others: Iterable[Key]) -> bool:
 
 
 @dataclass
-class Settled:
+class Normalized:
     """A stack as JSON, with defaults filled in, keys sorted, and the secrets taken out and listed."""
 
     config: dict[str, Any] = field(default_factory=dict)
@@ -53,12 +49,12 @@ class Settled:
     secret_values: set[str] = field(default_factory=set)
 
 
-def settle(stack: Model, secret_keys: Iterable[Key]) -> Settled:
-    settled = Settled()
+def normalize(stack: Model, secret_keys: Iterable[Key]) -> Normalized:
+    normalized = Normalized()
     marked = {_spelling(key) for key in secret_keys}
 
     def plain(value: Any, key: Key, in_secret: bool) -> Any:
-        secret = _spelling(key) in marked or (isinstance(value, str) and looks_secret(value))
+        secret = _spelling(key) in marked or (isinstance(value, str) and is_secret_setting(value))
         result: Any
         if isinstance(value, Model):
             result = block(value, key, in_secret or secret)
@@ -71,9 +67,9 @@ def settle(stack: Model, secret_keys: Iterable[Key]) -> Settled:
         else:
             result = value
             if secret or (in_secret and isinstance(value, str)):
-                settled.secret_values.add(value if isinstance(value, str) else json.dumps(value))
+                normalized.secret_values.add(value if isinstance(value, str) else json.dumps(value))
         if secret and not in_secret:
-            settled.secret_paths.append(key)
+            normalized.secret_paths.append(key)
         return SECRET if secret else result
 
     def block(model: Model, key: Key, in_secret: bool) -> dict[str, Any]:
@@ -84,7 +80,7 @@ def settle(stack: Model, secret_keys: Iterable[Key]) -> Settled:
         result = plain_keys(given, key, in_secret)
         if result.get("host") == SECRET and "address" in result and "address" not in model.model_fields_set:
             result["address"] = SECRET
-            settled.secret_paths.append((*key, "address"))
+            normalized.secret_paths.append((*key, "address"))
         if isinstance(model, Authority) and result["cert"] != SECRET:
             result["cert"] = fingerprint(model.cert)
         return result
@@ -92,6 +88,6 @@ def settle(stack: Model, secret_keys: Iterable[Key]) -> Settled:
     def plain_keys(values: dict[str, Any], key: Key, in_secret: bool) -> dict[str, Any]:
         return {name: plain(values[name], (*key, name), in_secret) for name in sorted(values)}
 
-    settled.config = block(stack, (), in_secret=False)
-    settled.secret_values.discard("")
-    return settled
+    normalized.config = block(stack, (), in_secret=False)
+    normalized.secret_values.discard("")
+    return normalized

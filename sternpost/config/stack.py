@@ -1,13 +1,13 @@
 """The whole stack file."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from .aws import Aws
 from .base import Model
 from .etcd import Etcd
-from .hosts import Mirrors, Proxy, Ssh
+from .hosts import Mirrors, Node, Proxy, Ssh
 from .kubernetes import Kubernetes
 from .pki import PkiSettings
 from .values import DNS_LABEL, matching, reading
@@ -33,6 +33,10 @@ class Stack(Model):
         description="The cluster's name. Default: the Pulumi stack's name, in lower case and with hyphens."
     )
     data_protection: bool = Field(True, description="Keeps Pulumi from deleting data and keys.")
+    machines: Literal["program"] | None = Field(
+        None,
+        description="Set it to `program` if your own program makes the machines, and nodes have no `host`.",
+    )
     ssh: Ssh = Field(Ssh(), description="How existing machines are reached.")
     etcd: Etcd = Field(description="The members of etcd, or its external endpoints.")
     kubernetes: Kubernetes | None = Field(None, description="Leave it out for etcd alone.")
@@ -41,3 +45,9 @@ class Stack(Model):
     mirrors: Mirrors = Field(Mirrors(), description="Where hosts download from.")
     proxy: Proxy | None = Field(None, description="An HTTP proxy for the hosts' downloads.")
     upkeep: Upkeep = Field(Upkeep(), description="What the hosts do by themselves.")
+
+    @property
+    def nodes(self) -> dict[str, Node]:
+        """By name. A member and a control plane of one name are one machine."""
+        kubernetes = self.kubernetes.control_planes | self.kubernetes.workers if self.kubernetes else {}
+        return {**self.etcd.members, **kubernetes}

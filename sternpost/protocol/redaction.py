@@ -1,15 +1,26 @@
-"""What a secret looks like in a program's output."""
+"""What a secret looks like, whether or not it was marked as one."""
 
 import re
 
+SECRET = "[secret]"
+BOOTSTRAP_TOKEN = r"[a-z0-9]{6}\.[a-z0-9]{16}"
+_KEY_MARK = "PRIVATE KEY-----"
+_URL_PASSWORD = r"(?<=://)[^/\s:@]*:[^/\s]*(?=@)"
 _SECRETS = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
-    r"|\b[a-z0-9]{6}\.[a-z0-9]{16}\b"  # a bootstrap token
-    r"|(?<=-key-data: )\S+"
-    r"|(?<=://)[^/@\s]+:[^/@\s]+(?=@)",  # a password in a URL
+    rf"-----BEGIN [A-Z ]*{_KEY_MARK}.*?(?:-----END [A-Z ]*{_KEY_MARK}|\Z)"
+    rf"|\b{BOOTSTRAP_TOKEN}\b|(?<=-key-data: )\S+|{_URL_PASSWORD}",
     re.DOTALL,
 )
 
 
+def holds_private_key(text: str) -> bool:
+    return _KEY_MARK in text
+
+
+def is_secret_setting(text: str) -> bool:
+    """Narrower than `redact`: a host name can look like a token, and a preview should show it."""
+    return holds_private_key(text) or bool(re.search(_URL_PASSWORD, text))
+
+
 def redact(text: str) -> str:
-    return _SECRETS.sub("[secret]", text)
+    return _SECRETS.sub(SECRET, text)

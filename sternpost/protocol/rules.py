@@ -1,9 +1,9 @@
 """Pure rules that the program, the report and the hosts must apply alike."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from .codec import digest
-from .spec import Spec
+from .spec import SecretFile, Spec
 from .versions import minor
 
 CLAIM_SECONDS = 30  # for which a host stays claimed by a restore that no longer renews its claim
@@ -16,6 +16,18 @@ def quorum(voters: int) -> int:
 def revision(spec: Spec, machine_revision: str) -> str:
     """A pool's worker is replaced when this changes."""
     return digest(spec.files, spec.programs, machine_revision)
+
+
+def read_at_start(spec: Spec, secret: Callable[[SecretFile], object]) -> dict[str, list[object]]:
+    """For each service, all that it reads only when it starts. It must restart when that changes."""
+    inputs: dict[str, list[object]] = {}
+    for path, file in sorted(spec.files.items()):
+        inputs.setdefault(file.restarts, []).append((path, file.content))
+    for _, place in sorted(spec.secrets.items()):
+        inputs.setdefault(place.restarts, []).append(secret(place))
+    for program in spec.programs:
+        inputs.setdefault(program.restarts, []).append((program.name, program.version))
+    return {service: parts for service, parts in inputs.items() if service}
 
 
 def needs_drain(before: Spec, after: Spec) -> bool:

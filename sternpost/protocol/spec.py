@@ -71,6 +71,9 @@ class AwsSpec:
     token_parameter: str = ""  # where control planes publish the pools' join token
 
 
+CloudSpec = AwsSpec  # what a provider tells its nodes of their cloud
+
+
 @dataclass(frozen=True)
 class KubernetesSpec:
     version: str

@@ -37,7 +37,6 @@ class Bundle:
 
 
 def _sources() -> Iterator[tuple[str, Path]]:
-    yield "sternpost/__init__.py", _PACKAGE / "__init__.py"
     for path in [*_PACKAGE.glob("agent/**/*.py"), *_PACKAGE.glob("protocol/*.py")]:
         yield f"sternpost/{path.relative_to(_PACKAGE)}", path
     for library in _LIBRARIES:
@@ -69,7 +68,8 @@ def _replace(path: Path, content: bytes, mode: int = 0o644) -> None:
 @cache
 def agent_bundle() -> Bundle:
     archive = io.BytesIO()
-    contents = {"__main__.py": _MAIN} | {name: path.read_bytes() for name, path in _sources()}
+    contents = {"__main__.py": _MAIN, "sternpost/__init__.py": b""}  # a host needs no aliases
+    contents |= {name: path.read_bytes() for name, path in _sources()}
     with tarfile.open(fileobj=archive, mode="w", format=tarfile.USTAR_FORMAT) as tar:
         for name, content in sorted(contents.items()):
             member = tarfile.TarInfo(name)

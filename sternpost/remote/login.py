@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..protocol.operating_systems import PYTHON
 from ..protocol.paths import AGENT
 from ..protocol.steps import Step
 
@@ -20,4 +21,4 @@ class Login:
         return command if self.user == "root" else f"sudo -n {command}"
 
     def agent_command(self, step: Step[Any, Any], release: str = "current") -> str:
-        return self.as_root(f"python3 -I {AGENT}/{release} {step.name}")
+        return self.as_root(f"{PYTHON} -I {AGENT}/{release} {step.name}")

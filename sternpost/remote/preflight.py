@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..protocol.errors import FinalError
 from ..protocol.messages import Preflight
+from ..protocol.operating_systems import OLDEST_PYTHON, PYTHON
 from ..protocol.progress import wait_for
 from . import ssh
 from .login import Login
@@ -15,10 +16,11 @@ from .login import Login
 def objection(facts: Mapping[str, str], user: str, owner: str, address: str) -> str | None:
     if "root" not in facts:
         return f"sudo is missing or wants a password; give {user} passwordless sudo, or log in as root"
+    oldest = ".".join(map(str, OLDEST_PYTHON))
     if not facts["python"]:
-        return "it has no python3; install Python 3.11 or newer"
-    if [int(part) for part in facts["python"].split(".")] < [3, 11]:
-        return f"its Python is {facts['python']}; install 3.11 or newer"
+        return f"it has no {PYTHON}; install Python {oldest} or newer"
+    if tuple(map(int, facts["python"].split("."))) < OLDEST_PYTHON:
+        return f"its Python is {facts['python']}; install {oldest} or newer"
     if facts["machine"] not in ("Linux x86_64", "Linux aarch64") or "systemd" not in facts:
         return f"it needs Linux with systemd on amd64 or arm64, and is {facts['machine']}"
     if facts["owner"] and facts["owner"].split()[0] != owner:

@@ -53,7 +53,7 @@ class Restore:
         if self.is_restored:
             yield "etcd is restored, or is completing that." if self._was_committed else "etcd is restored."
             if self.control_planes:
-                yield "Some kubelets may not have been restarted, and Nodes of the past not removed."
+                yield "Some kubelets may not have restarted, and Nodes that only the backup knew may remain."
         elif not self._order:
             yield "etcd was not changed."
         elif self._order_has_ended:

@@ -97,7 +97,7 @@ def _member(name: str, report: Json, newest_index: int) -> Json:
 def _store(report: Json) -> Json:
     """With an error, what it holds is unknown."""
     if not (backups := _part(report, "backups")):
-        return {"newest": None, "error": _why(report, "backups") or "it was not listed"}
+        return {"newest": None, "error": _why(report, "backups") or "the member sent no list of backups"}
     return {"newest": backups["newest"] and {"signed": False} | backups["newest"], "error": ""}
 
 
@@ -146,9 +146,8 @@ def _etcd_problems(summary: Json) -> Iterator[str]:
     for member in summary["members"]:
         name = member["name"]
         if member["role"] not in ("leader", "follower") or member["note"]:
-            yield f"{name} is {member['role']}: {member['note']}".removesuffix(": ").replace(
-                " is no ", " has no "
-            )
+            state = "has no leader" if member["role"] == "no leader" else f"is {member['role']}"
+            yield f"{name} {state}: {member['note']}".removesuffix(": ")
         elif summary["wanted"]["etcd"] not in (None, "[secret]", member["version"]):
             yield f"{name} runs etcd {member['version']}, not {summary['wanted']['etcd']}"
         yield from (f"etcd has an alarm: {alarm}" for alarm in member["alarms"] if "alarm" in alarm)
@@ -157,7 +156,7 @@ def _etcd_problems(summary: Json) -> Iterator[str]:
     if differing := [member["name"] for member in summary["members"] if member["hashes"] == "differ"]:
         yield f"the members' data differs, by the hashes that {', '.join(differing)} compared"
     if summary["commands"]:
-        yield "etcd waits for a person's order"
+        yield "etcd cannot recover by itself"
 
 
 def _kubernetes_problems(deployment: Deployment, summary: Json, reports: Mapping[str, Json]) -> Iterator[str]:
@@ -219,7 +218,15 @@ def _host_problems(summary: Json, reports: Mapping[str, Json], now: float) -> It
         yield f"{name} has drifted ({', '.join(files)}); raise its `generation` and run `pulumi up`"
     if (expiry := summary["nearestExpiry"]) and expiry["at"] - now < _EXPIRY_DAYS * _DAY:
         days = (expiry["at"] - now) / _DAY
-        yield f"{expiry['certificate']} on {expiry['host']} ends in {days:.0f} days; run `pulumi up`"
+        name = expiry["certificate"]
+        yield f"{name} on {expiry['host']} expires in {days:.0f} days; {_renewal(name)}"
     for place in summary["lock"]:
         if now - place["since"] > _LOCK_SECONDS:
             yield f"{place['holder']} holds the lock ({place['purpose']}) too long; see `sternpost unlock`"
+
+
+def _renewal(certificate: str) -> str:
+    if certificate.endswith("ca.crt"):
+        return "it is a CA, which nothing renews by itself"
+    # kubeadm names its own certificates without a folder.
+    return "run `pulumi up`" if "/" in certificate else "upkeep should have renewed it"

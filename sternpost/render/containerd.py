@@ -7,18 +7,10 @@ import tomli_w
 
 from ..config.hosts import Mirrors
 from ..config.kubernetes import Kubernetes
-from ..protocol.spec import File, Json
+from ..protocol.spec import File
+from .merging import deep_merge
 
 _REGISTRIES = "/etc/containerd/certs.d"
-
-
-def _merged(ours: Json, theirs: Json) -> Json:
-    both = {
-        key
-        for key in ours.keys() & theirs.keys()
-        if isinstance(ours[key], dict) and isinstance(theirs[key], dict)
-    }
-    return ours | theirs | {key: _merged(ours[key], theirs[key]) for key in both}
 
 
 def files(mirrors: Mirrors, settings: Kubernetes) -> dict[str, File]:
@@ -34,7 +26,7 @@ def files(mirrors: Mirrors, settings: Kubernetes) -> dict[str, File]:
             "io.containerd.cri.v1.runtime": {"containerd": {"runtimes": {"runc": runc}}},
         },
     }
-    text = tomli_w.dumps(_merged(config, tomllib.loads(settings.containerd)))
+    text = tomli_w.dumps(deep_merge(config, tomllib.loads(settings.containerd)))
     found = {"/etc/containerd/config.toml": File(text, restarts="containerd")}
     for registry, url in mirrors.registries.items():
         # containerd appends /v2, but a mirror under a prefix, as in Harbor or ECR, has it in the middle.

@@ -9,7 +9,7 @@ from ..protocol.paths import client_url, peer_url
 from ..protocol.spec import EtcdSpec, SecretFile, Spec, Store
 from ..protocol.versions import minor
 from . import programs, units
-from .site import Site
+from .host_settings import HostSettings
 
 BACKUP_KEYS, RESTORE_KEYS = "backup-keys.json", "restore-keys.json"
 
@@ -61,7 +61,7 @@ def flags(settings: config.Etcd, name: str, address: str) -> list[str]:
 
 
 def member(
-    site: Site,
+    host_settings: HostSettings,
     settings: config.Etcd,
     *,
     owner: str,
@@ -72,7 +72,7 @@ def member(
     own_disk: bool = False,
 ) -> Spec:
     assert settings.version
-    program = programs.etcd(site.mirrors, settings.version)
+    program = programs.etcd(host_settings.mirrors, settings.version)
     executable = paths.program_folder("etcd", settings.version) / "etcd"
     retired = {one for one, entry in settings.members.items() if entry.retired}
     backup_seconds = settings.backup.interval_minutes * 60
@@ -84,9 +84,9 @@ def member(
     secrets["ca.crt"] = replace(secrets["ca.crt"], restarts="etcd")
     secrets[paths.BACKUP_KEY.name] = SecretFile(str(paths.BACKUP_KEY))
     secrets |= {file: SecretFile(str(paths.CONFIG / "etcd" / file)) for file in store_secrets(settings)}
-    default_store = own_store or Store(directory=str(paths.BACKUPS / site.cluster))
+    default_store = own_store or Store(directory=str(paths.BACKUPS / host_settings.cluster))
     return Spec(
-        cluster=site.cluster,
+        cluster=host_settings.cluster,
         owner=owner,
         name=name,
         address=addresses[name],
@@ -97,12 +97,12 @@ def member(
             ),
             **units.service("sternpost-member"),
             **units.chore("sternpost-backup", steps.BACKUP_TIMER.name, "etcd's backup", backup_seconds),
-            **site.upkeep_files(),
+            **host_settings.upkeep_files(),
         },
-        secrets=secrets | site.proxy_secret("etcd"),
+        secrets=secrets | host_settings.proxy_secret("etcd"),
         programs=[program],
         packages={},
-        reboots=site.upkeep.reboots,
+        reboots=host_settings.upkeep.reboots,
         etcd=EtcdSpec(
             version=settings.version,
             members={one: at for one, at in addresses.items() if one not in retired},

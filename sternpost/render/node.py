@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from ..config.kubernetes import ControlPlane, Kubernetes, Worker, WorkerPool
 from ..protocol import paths
 from ..protocol.kubernetes import CONTROL_PLANE_ROLE, NAME_LABEL, POOL_LABEL
-from ..protocol.spec import AwsSpec, File, KubernetesSpec, SecretFile, Spec
+from ..protocol.spec import CloudSpec, File, KubernetesSpec, SecretFile, Spec
 from . import containerd, kubeadm, programs, units
-from .site import Site
+from .host_settings import HostSettings
 
 _DROP_INS = paths.KUBE_CONFIG / "kubelet.conf.d"
 _SYSCTLS = (
@@ -30,7 +30,7 @@ class ClusterFacts:
     endpoint: str
     ca_cert: str
     etcd_endpoints: list[str]
-    aws: AwsSpec | None = None
+    cloud: CloudSpec | None = None
 
 
 def ca_hash(certificate: str) -> str:
@@ -55,14 +55,14 @@ def taints(entry: Worker | WorkerPool) -> list[dict[str, str]]:
     )
 
 
-def _node_files(site: Site, settings: Kubernetes, facts: ClusterFacts) -> dict[str, File]:
+def _node_files(host_settings: HostSettings, settings: Kubernetes, facts: ClusterFacts) -> dict[str, File]:
     flags = {
         "bootstrap-kubeconfig": f"{paths.KUBERNETES}/bootstrap-kubelet.conf",
         "kubeconfig": f"{paths.KUBERNETES}/kubelet.conf",
         "config": "/var/lib/kubelet/config.yaml",
         "config-dir": str(_DROP_INS),
     }
-    if facts.aws and facts.aws.cloud_controller:
+    if facts.cloud and facts.cloud.cloud_controller:
         flags["cloud-provider"] = "external"
     overrides = kubeadm.kubelet_document({"volumePluginDir": kubeadm.VOLUME_PLUGINS} | settings.kubelet)
     files = {
@@ -76,8 +76,8 @@ def _node_files(site: Site, settings: Kubernetes, facts: ClusterFacts) -> dict[s
             flags=units.as_flags(flags | dict(sorted(settings.extra_args.kubelet.items()))),
             keeps_swap=settings.kubelet.get("failSwapOn") is False,
         ),
-        **containerd.files(site.mirrors, settings),
-        **site.upkeep_files(),
+        **containerd.files(host_settings.mirrors, settings),
+        **host_settings.upkeep_files(),
         f"{_DROP_INS}/50-sternpost.conf": File(yaml.safe_dump(overrides), restarts="kubelet"),
         "/etc/modules-load.d/sternpost.conf": File("overlay\nbr_netfilter\n", restarts="kernel"),
         "/etc/sysctl.d/90-sternpost.conf": File(
@@ -85,17 +85,16 @@ def _node_files(site: Site, settings: Kubernetes, facts: ClusterFacts) -> dict[s
         ),
     }
     if settings.trust_ca:
-        path = (
-            "/etc/ssl/certs/sternpost.pem"
-            if site.is_flatcar
-            else "/usr/local/share/ca-certificates/sternpost.crt"
-        )
-        files[path] = File(facts.ca_cert, restarts="ca-certificates")
+        files[host_settings.os.trusted_certificate] = File(facts.ca_cert, restarts="ca-certificates")
     return files
 
 
-def _control_plane_files(site: Site, settings: Kubernetes, facts: ClusterFacts) -> dict[str, File]:
-    documents = kubeadm.cluster_documents(site.cluster, settings, facts.endpoint, facts.etcd_endpoints)
+def _control_plane_files(
+    host_settings: HostSettings, settings: Kubernetes, facts: ClusterFacts
+) -> dict[str, File]:
+    documents = kubeadm.cluster_documents(
+        host_settings.cluster, settings, facts.endpoint, facts.etcd_endpoints
+    )
     files = {str(paths.CLUSTER_DOCUMENTS): File(documents, 0o600, restarts="control-plane")}
     if settings.audit.enabled:
         files[str(kubeadm.AUDIT_POLICY)] = File(kubeadm.audit_policy(settings), restarts="kube-apiserver")
@@ -117,7 +116,7 @@ def _control_plane_secrets(settings: Kubernetes) -> dict[str, SecretFile]:
 
 
 def node(
-    site: Site,
+    host_settings: HostSettings,
     settings: Kubernetes,
     facts: ClusterFacts,
     *,
@@ -129,23 +128,23 @@ def node(
     """A worker's names no other node, so that adding or removing one touches no other."""
     is_control_plane, extra = isinstance(entry, ControlPlane), settings.extra_args
     files, secrets = (
-        _node_files(site, settings, facts),
-        site.proxy_secret("kubernetes", restarts="containerd"),
+        _node_files(host_settings, settings, facts),
+        host_settings.proxy_secret("kubernetes", restarts="containerd"),
     )
     if is_control_plane:
-        files |= _control_plane_files(site, settings, facts)
+        files |= _control_plane_files(host_settings, settings, facts)
         secrets |= _control_plane_secrets(settings)
     return Spec(
-        cluster=site.cluster,
+        cluster=host_settings.cluster,
         owner=facts.owner,
         name=name,
         address=address,
         generation=entry.generation if isinstance(entry, Worker) else 1,
         files=files,
         secrets=secrets,
-        programs=programs.for_node(site.mirrors, settings, is_control_plane),
+        programs=programs.for_node(host_settings.mirrors, settings, is_control_plane),
         packages={"iptables": "iptables", "conntrack": "conntrack"},
-        reboots=site.upkeep.reboots,
+        reboots=host_settings.upkeep.reboots,
         kubernetes=KubernetesSpec(
             version=settings.version,
             control_plane=is_control_plane,
@@ -162,6 +161,6 @@ def node(
             etcd_endpoints=facts.etcd_endpoints if is_control_plane else [],
             control_planes=len(settings.control_planes) if is_control_plane else 0,
             pool=name if isinstance(entry, WorkerPool) else "",
-            aws=facts.aws,
+            aws=facts.cloud,
         ),
     )

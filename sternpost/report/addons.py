@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from .model import Finding
-from .nodes import intent_of, is_behind
+from .nodes import STAGE, Node, is_behind
 from .preview import Step
 from .settings import Edit, at
 
@@ -13,19 +13,20 @@ _PRESETS = {
 }
 
 
-def edited(changes: list[Step], edit: Edit) -> Iterator[Finding]:
+def edited(changes: list[Step], nodes: list[Node], intent: Step | None, edit: Edit) -> Iterator[Finding]:
+    is_new_release = any(node.reruns_with(STAGE, "create") for node in nodes)
     for step in changes:
         is_rerun = step.op in ("update", "replace") and "stdin" in step.changed_inputs
         if step.is_command and step.component == "Addons" and is_rerun:
-            verdict = _is_edited(step, changes, edit)
+            verdict = _is_edited(step, intent, is_new_release, edit)
             if verdict is not False:
                 verb = "changes" if verdict else "may change"
                 yield Finding("disruptive", step.name, f"This add-on {verb}, so its pods may restart.")
 
 
-def _is_edited(step: Step, changes: list[Step], edit: Edit) -> bool | None:
+def _is_edited(step: Step, intent: Step | None, is_new_release: bool, edit: Edit) -> bool | None:
     """None if the preview does not show it."""
-    old, new, intent = step.old_state.stdin, step.new_state.stdin, intent_of(changes)
+    old, new = step.old_state.stdin, step.new_state.stdin
     if old and new:
         return old.get("addon") != new.get("addon")
     # The new nonce hides the whole input, so the settings must tell.
@@ -34,7 +35,6 @@ def _is_edited(step: Step, changes: list[Step], edit: Edit) -> bool | None:
     is_preset = not isinstance(at(edit.after.config, key), dict)
     if edit.changed(key, *(_PRESETS.get(name, ()) if is_preset else ())):
         return True
-    is_new_release = any(one.name.endswith("-stage") and "create" in one.changed_inputs for one in changes)
     if not old or not intent or is_behind(step, intent) or (is_preset and is_new_release):
         return None
     return False

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 import yaml
 
 from ..protocol import paths
+from ..protocol.redaction import redact
 from ..protocol.spec import Spec
 from .boot import recorded_spec
 from .model import FileChange
 from .nodes import Node
-from .preview import State, Step, masked
+from .preview import State, Step
 
 Files = dict[str, str]
 
@@ -59,7 +60,7 @@ def diffs(nodes: list[Node], changes: list[Step]) -> list[FileChange]:
             continue
         changed = {path for path in before | after if before.get(path) != after.get(path)}
         for path in sorted(changed - {str(paths.MACHINE_REVISION)}):  # that one is only a digest
-            old, new = (masked(files.get(path, "")).splitlines() for files in (before, after))
+            old, new = (redact(files.get(path, "")).splitlines() for files in (before, after))
             lines = list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]  # without the file names
             owners[path, "\n".join(lines)].append(owner)
     return [FileChange(path, sorted(names), diff) for (path, diff), names in owners.items() if diff]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from .model import Finding, Level
-from .nodes import Movements, is_group_replacement, is_known_step
+from .nodes import Movements, is_group_replacement
 from .preview import Step
 from .settings import Edit, at, is_settings
 
@@ -26,10 +26,11 @@ _UPDATED_QUIETLY = ("LaunchTemplate", "Volume", "Record")
 _QUIET_INPUTS = {"tags", "tagsAll", "launchTemplate", "mixedInstancesPolicy", "minSize", "maxSize"}
 
 
-def of_resources(changes: list[Step]) -> Iterator[Finding]:
+def of_resources(changes: list[Step], known_commands: set[str]) -> Iterator[Finding]:
     departed = {step.name for step in changes if step.op == "delete" and step.type.startswith("sternpost:")}
     for step in changes:
-        if judgement := _judge(step, step.parent_name in departed):
+        is_known = step.urn in known_commands and step.op in _PAST
+        if not is_known and (judgement := _judge(step, step.parent_name in departed)):
             yield Finding(judgement[0], step.name, judgement[1])
 
 
@@ -42,7 +43,7 @@ def _judge(step: Step, goes_with_its_component: bool) -> Judgement:
     is_default_provider = (package, module) == ("pulumi", "providers") and step.name.startswith("default")
     if package == "sternpost" or step.type == "pulumi:pulumi:Stack" or is_default_provider:
         return None
-    if is_settings(step) or is_known_step(step):
+    if is_settings(step):
         return None
     if step.is_command and step.component == "Addons":
         return _addon(step)

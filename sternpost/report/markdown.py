@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 
+from ..protocol.redaction import redact
 from .model import NodeChange, Report, SettingChange
 from .nodes import UNGATED
-from .preview import masked
 
 # GitHub takes 65,536 characters. The rest is for what a workflow adds.
 LIMIT = 60_000
@@ -70,7 +70,7 @@ def _findings(report: Report) -> list[str]:
 
 def _setting(change: SettingChange) -> str:
     before, after = (
-        "unset" if value is None else code(masked(json.dumps(value, ensure_ascii=False)), 200)
+        "unset" if value is None else code(redact(json.dumps(value, ensure_ascii=False)), 200)
         for value in (change.before, change.after)
     )
     return f"- {code(change.key)}: {before} → {after}"
@@ -83,26 +83,22 @@ def _restart(one: NodeChange) -> str:
 
 def _nodes(report: Report) -> list[str]:
     """In the order of the run."""
-    leaving = [(one, "leave") for one in report.leaves]
-    turns = [(one, _restart(one)) for one in report.restarts]
-    turns += [(one, "replace" if one.certain else "may replace") for one in report.replaced]
-    ungated = [event for event in turns if event[0].why == UNGATED]  # AWS's resources come before any step
-    turns = [event for event in turns if event[0].why != UNGATED]
-    events = [
-        *ungated,
-        *((one, "join") for one in report.joins),
-        *(event for event in turns if event[0].role == "etcd"),
-        *(event for event in leaving if event[0].role in ("control plane", "worker")),
-        *(event for event in turns if event[0].role == "control plane"),
-        *(event for event in turns if event[0].role not in ("etcd", "control plane")),
-        *(event for event in leaving if event[0].role not in ("control plane", "worker")),
+    changing = [(one, _restart(one)) for one in report.restarts]
+    changing += [(one, "replace" if one.certain else "may replace") for one in report.replaced]
+    events = [event for event in changing if event[0].why == UNGATED]  # AWS's resources come before any step
+    by_action = {
+        "join": [(one, "join") for one in report.joins],
+        "change": [event for event in changing if event[0].why != UNGATED],
+        "leave": [(one, "leave") for one in report.leaves],
+    }
+    events += [
+        event for turn in report.order for event in by_action[turn.action] if event[0].role == turn.role
     ]
 
     def description(event: tuple[NodeChange, str]) -> str:
         one, action = event
-        return f"({one.role}): {'drain, then ' * one.drained}{action}" + (
-            f", as {one.why}" if one.why else ""
-        )
+        reason = f", because {one.why}" if one.why else ""
+        return f"({one.role}): {'drain, then ' * one.drained}{action}{reason}"
 
     groups = enumerate(groupby(events, description), 1)
     return [f"{n}. {_names([one.node for one, _ in group])} {text}" for n, (text, group) in groups]

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ..protocol.plan import Turn
+
 Verdict = Literal["no change", "safe", "disruptive", "destructive", "preview failed"]
 Level = Literal["destructive", "outage", "disruptive", "note"]
 LEVELS: tuple[Level, ...] = ("destructive", "outage", "disruptive", "note")
 Role = Literal["etcd", "control plane", "worker", "pool", "bastion"]
-ROLES: tuple[Role, ...] = ("etcd", "control plane", "pool", "worker", "bastion")  # in the order of a roll
+ROLES: tuple[Role, ...] = ("etcd", "control plane", "pool", "worker", "bastion")
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Report:
     etcd: Quorum | None = None
     files: list[FileChange] = field(default_factory=list)
     resources: list[ResourceChange] = field(default_factory=list)
+    order: list[Turn] = field(default_factory=list)  # in which the roles join, change and leave
 
     @property
     def exit_status(self) -> int:

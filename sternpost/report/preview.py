@@ -8,19 +8,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from ..config.base import SECRET
+from ..protocol.redaction import redact
 from ..protocol.spec import Json
 
 UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"  # the engine's mark for a value that only `up` will know
 _UNCHANGED = ("same", "read", "refresh", "discard")
 _HALVES = ("create-replacement", "delete-replaced")  # shown with --show-replacement-steps
 _COLOUR = re.compile(r"<\{%.*?%\}>|\x1b\[[0-9;]*m")
-_PRIVATE_KEY = re.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*PRIVATE KEY-----|\Z)")
-_PASSWORD = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*(?=@)")
-
-
-def masked(text: str) -> str:
-    """The engine hides what is marked secret. This hides what only looks it."""
-    return _PASSWORD.sub(SECRET, _PRIVATE_KEY.sub(SECRET, text))
 
 
 def as_object(text: object) -> Json | None:
@@ -85,6 +79,10 @@ class Step(_Model):
         return self.type in ("command:local:Command", "command:remote:Command")
 
     @property
+    def is_cluster_command(self) -> bool:
+        return self.is_command and self.component in ("EtcdCluster", "KubeadmCluster")
+
+    @property
     def is_removal(self) -> bool:
         return self.op in ("delete", "replace")
 
@@ -126,4 +124,4 @@ class Preview(_Model):
 
     def messages(self, severity: str) -> list[str]:
         texts = (_COLOUR.sub("", one.message) for one in self.diagnostics if one.severity == severity)
-        return list(dict.fromkeys(masked(text.strip().removeprefix(f"{severity}: ")) for text in texts))
+        return list(dict.fromkeys(redact(text.strip().removeprefix(f"{severity}: ")) for text in texts))

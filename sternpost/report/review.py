@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from . import addons, availability, files, findings, nodes
 from .model import LEVELS, Finding, Report, ResourceChange, Verdict
+from .plans import Plans
 from .preview import Preview, Step
 from .settings import Edit
 
@@ -23,19 +24,20 @@ def review(output: str | bytes | Mapping[str, Any]) -> Report:
         return Report("preview failed", errors=[_NOT_A_PREVIEW])
     changes, errors = preview.changes(), preview.messages("error")
     resources = [ResourceChange(step.op, step.type, step.name) for step in changes]
-    stakes = list(findings.of_resources(changes))
+    edit = Edit.of(preview)
+    plans = Plans.of(changes, edit)
+    stakes = list(findings.of_resources(changes, plans.known(changes)))
     if errors or not _is_whole(preview, changes):
         # The steps end where the error arose, so they tell nothing of the nodes.
         errors = [error for error in errors if not error.startswith(_ECHO)] or errors or [_NOT_A_PREVIEW]
         dangers = [one for one in stakes if one.level == "destructive"]
         return Report("preview failed", preview.stack, errors, findings=dangers, resources=resources)
 
-    edit = Edit.of(preview)
-    touched = nodes.touched(changes, edit)
-    moves = nodes.movements(touched, changes, edit)
+    touched = nodes.touched(changes, plans)
+    moves = nodes.movements(touched, changes, plans, edit)
     quorum, outages = availability.etcd(moves, edit)
     found = [*stakes, *outages, *availability.api(moves, edit), *findings.of_settings(edit, moves)]
-    found += addons.edited(changes, edit)
+    found += addons.edited(changes, touched, plans.intent_in(changes), edit)
     if not changes:
         return Report("no change", preview.stack, warnings=preview.messages("warning"))
     return Report(
@@ -47,6 +49,7 @@ def review(output: str | bytes | Mapping[str, Any]) -> Report:
         etcd=quorum,
         files=files.diffs(touched, changes),
         resources=resources,
+        order=plans.order,
         **vars(moves),
     )
 

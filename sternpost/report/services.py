@@ -1,10 +1,8 @@
 """Which services a change restarts: what the agent will decide on the host, foreseen."""
 
-from collections import defaultdict
-
 import yaml
 
-from ..protocol import paths
+from ..protocol import paths, rules
 from ..protocol.codec import decode
 from ..protocol.spec import Json, Spec
 from .model import Role
@@ -52,25 +50,14 @@ def spec_of(data: Json | None) -> Spec | None:
         return None
 
 
-def _read_at_start(spec: Spec) -> dict[str, set[tuple[str, str]]]:
-    found = defaultdict(set)
-    for path, file in spec.files.items():
-        found[file.restarts].add((path, file.content))
-    for name, secret in spec.secrets.items():
-        found[secret.restarts].add((name, secret.path))
-    for program in spec.programs:
-        found[program.restarts].add((program.name, program.version))
-    return found
-
-
 def _cluster_configuration(spec: Spec) -> Json:
     file = spec.files.get(str(paths.CLUSTER_DOCUMENTS))
     return dict(next(yaml.safe_load_all(file.content))) if file else {}
 
 
 def by_spec(before: Spec, after: Spec) -> set[str]:
-    old, new = _read_at_start(before), _read_at_start(after)
-    services = {service for service in old | new if old[service] != new[service]}
+    old, new = (rules.read_at_start(spec, lambda secret: secret.path) for spec in (before, after))
+    services = {service for service in old | new if old.get(service) != new.get(service)}
     if "control-plane" in services:
         was, now = _cluster_configuration(before), _cluster_configuration(after)
         for part in (part for part in was | now if was.get(part) != now.get(part)):

@@ -60,9 +60,9 @@ class Edit:
             if is_settings(step):
                 return cls(Roster(step.old_state.stdin or {}), Roster(step.new_state.stdin or {}))
         # Nothing was edited. Without --show-sames only the stack file as written tells of the nodes.
-        settled = next((step.new_state.stdin for step in preview.steps if is_settings(step)), None)
+        normalized = next((step.new_state.stdin for step in preview.steps if is_settings(step)), None)
         written = {key.rpartition(":")[2]: as_object(text) for key, text in preview.config.items()}
-        return cls(Roster(settled or written), Roster(settled or written))
+        return cls(Roster(normalized or written), Roster(normalized or written))
 
     def changed(self, *keys: str) -> bool:
         return any(at(self.before.config, key) != at(self.after.config, key) for key in keys)

@@ -11,7 +11,7 @@ from sternpost.agent.etcd import client, hashes, peers
 from sternpost.agent.etcd.answers import Answer
 from sternpost.agent.etcd.client import Etcd
 from sternpost.agent.https import UnreachableError
-from sternpost.agent.kube import api, node, static_pods
+from sternpost.agent.kube import api, local_node, static_pods
 from sternpost.protocol import paths
 from sternpost.protocol.codec import encode
 from sternpost.protocol.errors import StepError
@@ -44,7 +44,7 @@ class Surroundings:
         monkeypatch.setattr(hashes, "request", self._peer_request)
         monkeypatch.setattr(peers, "ask_one", self.agents.get)
         monkeypatch.setattr(api, "request", self._request)
-        monkeypatch.setattr(node, "request", lambda *_: (200, "ok"))
+        monkeypatch.setattr(local_node, "request", lambda *_: (200, "ok"))
         # These two would read this machine's own processes.
         monkeypatch.setattr(static_pods, "_processes", lambda _: [])
         monkeypatch.setattr(static_pods, "wait_until_serving", lambda _: self._run(["wait-until-serving"]))

@@ -84,7 +84,7 @@ def test_a_sound_snapshot_that_replaced_a_signed_one_is_damage(spec, fetch):
     file, older = give_backup(spec, 5), give_backup(spec, 1)
     catalog.own(spec)
     older.replace(file)
-    with pytest.raises(DamagedError, match="other data than was signed"):
+    with pytest.raises(DamagedError, match="does not match its signature"):
         fetch()
 
 

@@ -166,7 +166,7 @@ def test_a_lineage_that_went_on_beside_a_later_one_needs_a_person():
     later = backup(10, SECOND)
     offers = Offer(later, SECOND, forked=True, last_resort="a"), Offer(later, SECOND), NONE
     choice = chosen(*offers)
-    assert not choice.seed and "epoch 1 went on beside the later backup 10.db" in choice.refusal
+    assert not choice.seed and "epoch 1 kept running after the later backup 10.db" in choice.refusal
     assert choice.commands == restore("--from 10.db", "--from a")
     assert chosen(*offers, proposal=ordered("10.db")) == Choice("a")
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from sternpost.agent import claims, environment, handlers, main, reboots, upkeep
-from sternpost.agent.kube import control_plane, node, static_pods
+from sternpost.agent.kube import control_plane, local_node, static_pods
 from sternpost.protocol.errors import FinalError, StepError
 
 from ..render.specs import node_spec
@@ -23,7 +23,7 @@ def step(machine, around, monkeypatch):
     monkeypatch.setattr(environment, "prepare", lambda: None)
     monkeypatch.setattr(main.signal, "signal", lambda *_: None)
     machine.stage(node_spec("cp-a"))
-    machine.put(node.JOINED)
+    machine.put(local_node.JOINED)
     machine.put(API_MANIFEST)
 
     def run(name, claim="", **given):

@@ -198,3 +198,12 @@ def test_a_database_is_a_witness_from_its_agreement_until_it_is_replaced(machine
     assert disk.is_witness(paths.ETCD_DATA)
     machine.put(database.with_name("from-the-leader")).replace(database)
     assert not disk.is_witness(paths.ETCD_DATA)
+
+
+@pytest.mark.parametrize("name", ["etcd/allowed-stamp", "etcd/known-epoch", "sternpost-stamp", "record.json"])
+def test_a_damaged_file_of_the_agents_own_is_named_and_proves_nothing(machine, spec, name):
+    give_data(spec)
+    assert disk.damaged_files() == []
+    [path] = machine.root.rglob(name)
+    path.write_text("{" + path.read_text())
+    assert (state_of(spec), disk.damaged_files()) == ("no-disk", [path])

@@ -66,7 +66,7 @@ def add_learner(machine, around):
         (lambda machine, _: machine.etcd.delete_all(membership.ADMITTED), "not admitted"),
         (lambda _, around: around.hashes.update({C: 2}), "etcd-b against etcd-c"),
         (lambda _, around: around.down.add(C), "1 of 3 voters"),
-        (add_learner, "etcd-d joins first"),
+        (add_learner, "etcd-d is joining, and etcd admits one learner at a time"),
         (lose_mount, "cannot be read"),
     ],
     ids=["removed", "tie", "unconfirmed", "another learner", "no disk"],
@@ -90,7 +90,7 @@ def test_nobody_joins_while_an_outvoted_member_could_feed_it(around, spec):
 @pytest.mark.parametrize("has_just_started", [False, True])
 def test_etcd_does_not_start_while_a_peer_would_give_it_the_removed_id(around, spec, has_just_started):
     around.views[C] = None if has_just_started else around.listed()
-    with pytest.raises(StepError, match="the others to list it"):
+    with pytest.raises(StepError, match="the other members to list the new learner"):
         joining.join(spec, [B, C])
     assert not around.ran(START) and (paths.ETCD_DATA / "db").exists()
 

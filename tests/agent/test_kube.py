@@ -2,7 +2,7 @@
 
 import pytest
 
-from sternpost.agent.kube import control_plane, nodes
+from sternpost.agent.kube import control_plane, node_objects
 from sternpost.protocol import rules
 from sternpost.protocol.errors import FinalError
 from sternpost.protocol.kubernetes import CONTROL_PLANE_ROLE
@@ -54,12 +54,12 @@ def taint(key, value=""):
 
 def dressed(found, labels, taints):
     """The Node after the API server has merged the patch."""
-    patch = nodes.labels_and_taints_patch(found, labels, taints)
+    patch = node_objects.labels_and_taints_patch(found, labels, taints)
     assert patch["metadata"]["resourceVersion"] == "7"
     merged = found["metadata"]["labels"] | patch["metadata"]["labels"]
     kept = {key: value for key, value in merged.items() if value is not None}
     after = {"metadata": patch["metadata"] | {"labels": kept}, "spec": patch["spec"]}
-    assert nodes.labels_and_taints_patch(after, labels, taints) is None
+    assert node_objects.labels_and_taints_patch(after, labels, taints) is None
     return after
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from sternpost.agent import install, state
 from sternpost.agent.etcd import disk
-from sternpost.agent.kube import node
+from sternpost.agent.kube import local_node
 from sternpost.agent.reset import reset
 from sternpost.protocol import paths
 from sternpost.protocol.errors import FinalError
@@ -30,7 +30,7 @@ def test_a_retired_member_counts_until_it_is_seen_to_be_gone(machine):
 @pytest.fixture
 def installed(machine, monkeypatch):
     """Gives the host a role, and returns that role's files."""
-    monkeypatch.setattr(node, "stop_everything", lambda: machine.ran.append(["stop", "kubelet"]))
+    monkeypatch.setattr(local_node, "stop_everything", lambda: machine.ran.append(["stop", "kubelet"]))
     machine.put(paths.OWNER, "abc test\n")
     machine.put(paths.BIN / "program")
 

@@ -3,12 +3,13 @@
 import contextlib
 import json
 import os
+from functools import partial
 
 import pytest
 import yaml
 
 from sternpost.agent import disruption, lock, reboots
-from sternpost.agent.kube import api, control_plane, documents, node, rolling, static_pods, upkeep
+from sternpost.agent.kube import api, control_plane, documents, local_node, rolling, static_pods, upkeep
 from sternpost.protocol import paths
 from sternpost.protocol.errors import StepError
 
@@ -20,7 +21,7 @@ JOINED_AT = 1000
 
 def join(machine, name, edits=None):
     spec = machine.stage(node_spec(name, edits))
-    os.utime(machine.put(node.JOINED), (JOINED_AT, JOINED_AT))
+    os.utime(machine.put(local_node.JOINED), (JOINED_AT, JOINED_AT))
     return spec
 
 
@@ -28,7 +29,7 @@ def join(machine, name, edits=None):
     ("edits", "registered", "serving", "refusal"),
     [
         (THREE, "abc", "bc", None),
-        (THREE, "abc", "ab", r"1 of 2 are; c:6443/readyz answered 500"),
+        (THREE, "abc", "ab", r"1 of 2 are ready; c:6443/readyz answered 500"),
         (THREE, "ab", "ab", "1 of 2 are"),  # c is lost, and its Node with it
         (THREE, "a", "a", "0 of 2 are"),
         (THREE, "abcd", "abc", None),  # d is no longer in the stack file
@@ -71,8 +72,8 @@ def test_a_node_follows_its_tombstone_and_its_lost_node(
     if is_registered:
         machine.add_node(name)
     done = []
-    monkeypatch.setattr(node, "stop_everything", lambda: done.append("stop"))
-    monkeypatch.setattr(node, "restart", lambda _, services: done.extend(services))
+    monkeypatch.setattr(local_node, "stop_everything", lambda: done.append("stop"))
+    monkeypatch.setattr(local_node, "restart", lambda _, services: done.extend(services))
     monkeypatch.setattr(control_plane, "taint", lambda: done.append("taint"))
 
     upkeep.follow_own_node()
@@ -93,7 +94,7 @@ def test_a_node_follows_its_tombstone_and_its_lost_node(
 )
 def test_a_worker_reboots_only_with_a_grant_for_this_boot(machine, monkeypatch, annotations, expected):
     spec = join(machine, "w-1", {"upkeep.reboots": True})
-    monkeypatch.setattr(reboots, "is_asked_for", lambda: True)
+    monkeypatch.setattr(reboots.operating_system, "wants_reboot", lambda: True)
     monkeypatch.setattr(reboots, "boot_id", lambda: "this")
     if annotations is not None:
         machine.add_node("w-1", annotations={f"sternpost.io/reboot-{k}": v for k, v in annotations.items()})
@@ -113,7 +114,7 @@ def replacement(machine, monkeypatch):
             raise StepError(faults[0])
 
     monkeypatch.setattr(static_pods, "wait_until_serving", wait_until_serving)
-    monkeypatch.setattr(node, "wait_until_healthy", lambda _: None)
+    monkeypatch.setattr(local_node, "wait_until_healthy", lambda _: None)
     return faults
 
 
@@ -122,7 +123,7 @@ def test_a_replacement_has_arrived_only_when_it_serves(machine, replacement, has
     if has_lock:
         lock.take(machine.etcd, "cp-a", "replacement", wait=0)
     replacement.append("it does not serve")
-    for ask in (disruption.is_replaced, disruption.replace_machine):
+    for ask in (disruption.is_replaced, partial(disruption.replace_machine, terminate=pytest.fail)):
         with pytest.raises(StepError, match="does not serve"):
             ask("new")
     assert bool(lock.queue(machine.etcd)) is has_lock
@@ -134,9 +135,9 @@ def test_a_replacement_has_arrived_only_when_it_serves(machine, replacement, has
 def test_neither_an_outdated_machine_nor_one_that_has_not_joined_has_arrived(machine, replacement):
     lock.take(machine.etcd, "cp-a", "replacement", wait=0)
     assert not disruption.is_replaced("newer")
-    node.JOINED.unlink()
+    local_node.JOINED.unlink()
     assert not disruption.is_replaced("new")
-    assert disruption.replace_machine("new")  # there is one to wait for, and it is not ended
+    assert disruption.replace_machine("new", pytest.fail)  # there is one to wait for, and it is not ended
     assert lock.is_queued(machine.etcd, "cp-a", "replacement")
 
 

@@ -5,8 +5,8 @@ import contextlib
 import pytest
 
 from sternpost.agent import disruption, downloads, lock, reboots, state
-from sternpost.agent.aws import instance
-from sternpost.agent.kube import admin, certificates, node, pools, rolling, static_pods, upkeep, worker
+from sternpost.agent.aws import instance, pools
+from sternpost.agent.kube import admin, certificates, local_node, rolling, static_pods, upkeep, worker
 from sternpost.protocol import rules
 from sternpost.protocol.errors import StepError
 from sternpost.protocol.kubernetes import CONTROL_PLANE_ROLE, POOL_LABEL, REVISION_LABEL
@@ -23,11 +23,11 @@ LOST_LOCK = "may have lost the cluster lock"
 
 def install(machine, monkeypatch, name, edits):
     monkeypatch.setattr(downloads, "executables", lambda _: [])
-    monkeypatch.setattr(node, "kubeadm_config", lambda _: contextlib.nullcontext("--config=x"))
+    monkeypatch.setattr(local_node, "kubeadm_config", lambda _: contextlib.nullcontext("--config=x"))
     spec = machine.stage(node_spec(name, edits))
-    node.put_in_place(spec)
+    local_node.put_in_place(spec)
     state.save_applied(spec)
-    machine.put(node.JOINED)
+    machine.put(local_node.JOINED)
     return spec
 
 
@@ -156,12 +156,14 @@ def test_a_departed_node_is_removed_behind_the_gate(
 @pytest.fixture(params=["reboot", "replacement"])
 def stop_machine(request, machine, around, monkeypatch):
     """Either way to stop the whole machine. Gives whether it stopped."""
-    monkeypatch.setattr(reboots, "is_asked_for", lambda: True)
+    monkeypatch.setattr(reboots.operating_system, "wants_reboot", lambda: True)
     monkeypatch.setattr(instance, "terminate", lambda: machine.ran.append(["systemctl", "reboot"]))
 
     def stop():
         with contextlib.suppress(StepError):
-            reboots.begin_own() if request.param == "reboot" else disruption.replace_machine("new")
+            reboots.begin_own() if request.param == "reboot" else disruption.replace_machine(
+                "new", instance.terminate
+            )
         return bool(around.ran("systemctl reboot"))
 
     return stop

@@ -172,7 +172,7 @@ def test_only_a_replacement_resumes_and_only_until_it_succeeds(aws, tmp_path, mo
 
     monkeypatch.setattr(BootSettings, "read", lambda: settings)
     monkeypatch.setattr(boot.host_key, "install", lambda _: None)
-    monkeypatch.setattr(boot.staging, "resume", resume)
+    monkeypatch.setattr(boot, "set_up_node", resume)
     monkeypatch.setattr(boot.paths, "STATE", tmp_path)
     monkeypatch.setattr(boot, "SET_UP", tmp_path / "first")
     boot.boot()

@@ -14,8 +14,8 @@ from pulumi.runtime import rpc
 from pulumi.runtime.mocks import MockMonitor
 
 from components import aws_machines
+from components.aws.network import subnet_ranges
 from components.machine import NodeState
-from components.network import subnet_ranges
 from sternpost.config.stack import Stack
 from sternpost.remote.bundle import Bundle
 

@@ -114,10 +114,21 @@ def _short(name):
     return name.removeprefix("test-")
 
 
-def declare(edits=None, *, config=CONFIG, secret_blocks=(), deployed=None, now=NOW, watch=lambda _: None):
+def declare(
+    edits=None,
+    *,
+    config=CONFIG,
+    secret_blocks=(),
+    deployed=None,
+    now=NOW,
+    watch=lambda _: None,
+    provider=lambda: None,
+):
     """The resources by their names, less the cluster's."""
     loaded = load_program_config(from_engine(edited(config, edits or {})), secret_blocks, "sternpost", "test")
-    return _declared(lambda: watch(Cluster("test", ClusterArgs(loaded, deployed or Deployed()))), now)
+    return _declared(
+        lambda: watch(Cluster("test", ClusterArgs(loaded, deployed or Deployed(), provider()))), now
+    )
 
 
 def declare_replaceable():
@@ -134,7 +145,7 @@ def declare_replaceable():
             for name in stack.kubernetes.control_planes
         }
         etcd = EtcdAccess(["https://192.0.2.11:2379"], pki.etcd_trust, pki.etcd_client("kube-apiserver"))
-        more = {"endpoint": "192.0.2.10:6443", "aws": AwsSpec("eu-west-1", False), "add_pool": add_pool}
+        more = {"endpoint": "192.0.2.10:6443", "cloud": AwsSpec("eu-west-1", False), "add_pool": add_pool}
         KubeadmCluster("test-k8s", KubeadmClusterArgs(stack.kubernetes, machines, pki, etcd, **more))
 
     return _declared(program, NOW)

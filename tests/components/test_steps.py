@@ -16,7 +16,14 @@ from .mocked import CONFIG, NOW, before, changed, commands, declare, declare_rep
 
 MEMBERS = ["etcd-a", "etcd-b", "etcd-c"]
 # What any edit of the kubernetes block runs again.
-CLUSTER_WIDE = {"settings", "k8s-intent", "k8s-network-pod-network", "k8s-remove-nodes", "k8s-settle"}
+CLUSTER_WIDE = {
+    "settings",
+    "k8s-intent",
+    "k8s-network-pod-network",
+    "k8s-remove-nodes",
+    "k8s-settle",
+    "k8s-plan",
+}
 
 
 def test_the_steps_of_kubeadm_are_remote_commands_with_plain_names(plain):
@@ -38,7 +45,7 @@ def test_every_command_names_a_step_of_the_table(plain):
     asked = {
         one.inputs["create"].split()[-1] for name, one in commands(plain).items() if name != "k8s-intent"
     }
-    assert asked - known == {"true"}
+    assert asked - known == {"true", "plan"}
 
 
 def test_a_preview_shows_a_unit_as_text(plain):

@@ -30,14 +30,14 @@ def key_rotation(generation, phase):
     return rotation(generation, phase, "encryptionKeyRotation")
 
 
-def settled(base, edits):
-    return load(edited(base, edits), "test").settled
+def normalized(base, edits):
+    return load(edited(base, edits), "test").normalized
 
 
 def refused(base, before, after):
     """`after` is made on top of `before`, which goes through the engine's state, where numbers are floats."""
-    deployed = json.loads(json.dumps(settled(base, before)), parse_int=float)
-    return refusals(deployed, settled(edited(base, before), after))
+    deployed = json.loads(json.dumps(normalized(base, before)), parse_int=float)
+    return refusals(deployed, normalized(edited(base, before), after))
 
 
 REFUSED = [
@@ -158,21 +158,21 @@ def test_allowed(base, before, after):
 
 
 def test_the_kind_of_machine_and_the_region_stay_but_the_architecture_may_change():
-    cloud = settled(CLOUD, {})
-    assert any("from existing hosts to AWS" in message for message in refusals(settled(HOSTS, {}), cloud))
+    cloud = normalized(CLOUD, {})
+    assert any("from existing hosts to AWS" in message for message in refusals(normalized(HOSTS, {}), cloud))
     assert "aws.region cannot" in refusals(cloud, edited(cloud, {"aws.region": "eu-west-2"}))[0]
     assert refusals(cloud, edited(cloud, {"aws.image.architecture": "arm64"})) == []
 
 
 @pytest.mark.parametrize("base", [HOSTS, CLOUD], ids=["hosts", "aws"])
 def test_a_value_that_becomes_secret_is_no_change(base):
-    plain = settled(base, {"pki.etcdCa": CA} | chart("r/cilium"))
+    plain = normalized(base, {"pki.etcdCa": CA} | chart("r/cilium"))
     for key in {leaf[: end + 1] for leaf, value in leaves(plain) if value for end in range(len(leaf))}:
         secret = edited(plain, {key: "[secret]"})
         assert refusals(plain, secret) == refusals(secret, plain) == [], key
 
 
 def test_a_stack_that_has_no_backup_key_yet_may_be_given_one():
-    before = load(HOSTS, "test").settled
+    before = load(HOSTS, "test").normalized
     del before["pki"]["backupKey"]
-    assert refusals(before, load(edited(HOSTS, {"pki.backupKey": ENCRYPTION_KEY}), "test").settled) == []
+    assert refusals(before, load(edited(HOSTS, {"pki.backupKey": ENCRYPTION_KEY}), "test").normalized) == []

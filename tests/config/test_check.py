@@ -26,8 +26,12 @@ def check(tmp_path):
 def test_a_good_file(check):
     assert check(CLEAN).stdout.endswith("is valid.\n")
     result = check(CLEAN.replace("directory: /srv/backups", ""), "--json")
-    settled = json.loads(result.stdout)
-    assert (result.exit_code, settled["name"], settled["ssh"]["privateKey"]) == (0, "my-stack", "[secret]")
+    normalized = json.loads(result.stdout)
+    assert (result.exit_code, normalized["name"], normalized["ssh"]["privateKey"]) == (
+        0,
+        "my-stack",
+        "[secret]",
+    )
     assert result.stderr.startswith("warning: etcd.backup")
 
 

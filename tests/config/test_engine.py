@@ -18,7 +18,7 @@ values, secrets = (json.loads(os.environ[name]) for name in ("PULUMI_CONFIG", "P
 stack = pulumi.get_stack()
 try:
     loaded = load_program_config(values, secrets, "sternpost", stack, pathlib.Path(f"Pulumi.{stack}.yaml"))
-    result = {"settled": loaded.settled, "warnings": loaded.warnings, "secrets": loaded.secret_values}
+    result = {"normalized": loaded.normalized, "warnings": loaded.warnings, "secrets": loaded.secret_values}
 except ConfigError as error:
     result = {"mistakes": error.mistakes}
 pathlib.Path("result.json").write_text(json.dumps(result))
@@ -58,7 +58,7 @@ def test_yaml_is_read_as_the_engine_reads_it(project):
     write(project, "\ufeff" + text.replace("sternpost:etcd", "etcd").replace("\n", "\r\n"))
     checked = load_file(project.stack_file)
     result = in_the_program(project)
-    assert json.dumps(result["settled"]) == json.dumps(checked.settled)
+    assert json.dumps(result["normalized"]) == json.dumps(checked.normalized)
     assert result["warnings"] == checked.warnings != []
 
 
@@ -83,8 +83,8 @@ def test_what_config_set_writes(project):
     )  # fmt: skip
     project.run("config", "set", "--path", "--secret", "ssh.privateKey", "--", SSH_KEY.replace("\n", "\r\n"))
     result = in_the_program(project)
-    assert result["settled"] == load_file(project.stack_file).settled
-    assert result["settled"]["kubernetes"]["workers"]["w-1"]["labels"].items() >= {
+    assert result["normalized"] == load_file(project.stack_file).normalized
+    assert result["normalized"]["kubernetes"]["workers"]["w-1"]["labels"].items() >= {
         ("fast", "true"),
         ("floor", "101"),
     }
@@ -93,7 +93,7 @@ def test_what_config_set_writes(project):
 
 def test_the_size_limit_is_the_engine_s(project):
     write(project, CLEAN + "      #" + "x" * (MAX_CONFIG_BYTES - 1024))
-    assert in_the_program(project)["settled"] == load_file(project.stack_file).settled
+    assert in_the_program(project)["normalized"] == load_file(project.stack_file).normalized
     write(project, CLEAN + "      #" + "x" * (MAX_CONFIG_BYTES + 1024))
     result = project.run("preview", check=False)
     assert "argument list too long" in result.stdout + result.stderr

@@ -38,7 +38,7 @@ A = "etcd.members.etcd-a"
     ids=lambda value: value[:30] if isinstance(value, str) and "AAAA" not in value else "",
 )
 def test_values_are_tidied(base, key, written, clean):
-    value = load(edited(base, {key: written}), "test").settled
+    value = load(edited(base, {key: written}), "test").normalized
     for part in key.split("."):
         value = value[part]
     assert value == clean
@@ -83,9 +83,9 @@ def test_every_existing_node_has_an_address():
         {"pulumi:tags": {"a": "b"}, "other:etcd": 1},
     ],
 )
-def test_unusual_stacks_are_accepted_and_settle_for_good(edits):
-    settled = load(edited(HOSTS, edits), "test").settled
-    assert load(settled, "other").settled == settled
+def test_unusual_stacks_are_accepted_and_normalize_for_good(edits):
+    normalized = load(edited(HOSTS, edits), "test").normalized
+    assert load(normalized, "other").normalized == normalized
 
 
 @pytest.mark.parametrize(
@@ -99,11 +99,11 @@ def test_the_order_of_keys_does_not_show():
     def backwards(tree):
         return {key: backwards(tree[key]) for key in reversed(tree)} if isinstance(tree, dict) else tree
 
-    assert str(load(backwards(HOSTS), "test").settled) == str(load(HOSTS, "test").settled)
+    assert str(load(backwards(HOSTS), "test").normalized) == str(load(HOSTS, "test").normalized)
 
 
 def test_the_program_reads_the_same_from_text_under_its_own_name():
     config = CLOUD | {"dataProtection": False}
     values = {key.replace("sternpost:", "mine:"): text for key, text in from_engine(config).items()}
     loaded = load_program_config(values | {"aws:profile": "x", "mine:proxy": ""}, [], "mine", "test")
-    assert loaded.settled == load(config, "test").settled
+    assert loaded.normalized == load(config, "test").normalized

@@ -259,8 +259,8 @@ def test_a_thousand_nodes_and_no_more():
 
 
 def _all_keys(base):
-    settled = load(base, "test").settled
-    return sorted({key[:length] for key, _ in leaves(settled) for length in range(1, len(key) + 1)})
+    normalized = load(base, "test").normalized
+    return sorted({key[:length] for key, _ in leaves(normalized) for length in range(1, len(key) + 1)})
 
 
 JUNK = st.sampled_from(
@@ -274,6 +274,6 @@ PLACES = [(base, key) for base in (HOSTS, CLOUD) for key in _all_keys(base)]
 def test_any_value_anywhere_is_accepted_or_explained(place, junk):
     base, key = PLACES[place]
     try:
-        assert load(edited(load(base, "test").settled, {key: junk}), "test").settled
+        assert load(edited(load(base, "test").normalized, {key: junk}), "test").normalized
     except ConfigError as error:
         assert all("; " in message and "is wrong:" not in message for message in error.mistakes)

@@ -30,7 +30,7 @@ def test_the_schema_takes_good_files():
     VALIDATOR.check_schema(VALIDATOR.schema)
     for path in STACKS.iterdir():
         VALIDATOR.validate(yaml.safe_load(path.read_text()))
-    VALIDATOR.validate({"config": load(CLOUD, "test").settled})
+    VALIDATOR.validate({"config": load(CLOUD, "test").normalized})
     VALIDATOR.validate(
         {"config": edited(HOSTS, {"ssh.port": "22", "etcd.quotaMib": SECURE, "proxy": SECURE})}
     )

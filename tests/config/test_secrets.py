@@ -26,8 +26,8 @@ def both_readings(tmp_path, base, secrets):
 def test_any_value_or_block_may_be_encrypted(base):
     keys = {key[:length] for key, _ in leaves(base) for length in range(1, len(key) + 1)}
     for key in keys - {("aws:region",)}:
-        assert value_at(load(edited(base, {key: SECURE}), "test").settled, key) == "[secret]"
-    assert load(base | {"aws:region": SECURE}, "test").settled["name"] == "test"
+        assert value_at(load(edited(base, {key: SECURE}), "test").normalized, key) == "[secret]"
+    assert load(base | {"aws:region": SECURE}, "test").normalized["name"] == "test"
 
 
 def test_the_stack_file_says_exactly_what_is_secret(tmp_path):
@@ -49,7 +49,7 @@ def test_the_stack_file_says_exactly_what_is_secret(tmp_path):
         ("ssh", "privateKey"),
     ]
     assert not any(secret in repr(loaded) for secret in [*loaded.secret_values, "PRIVATE"])
-    assert loaded.settled == load_file(path).settled
+    assert loaded.normalized == load_file(path).normalized
 
 
 def test_with_no_stack_file_free_form_text_in_a_secret_block_is_secret(tmp_path):
@@ -61,14 +61,14 @@ def test_with_no_stack_file_free_form_text_in_a_secret_block_is_secret(tmp_path)
     base = edited(HOSTS, {"kubernetes.addons.a": addon, "kubernetes.containerd": ""})
     loaded = both_readings(tmp_path, base, {FLAG: "client"})[1](None)
     assert loaded.secret_values == ["client", "hunter2"]
-    assert loaded.settled["kubernetes"]["version"] == "1.37.4"
-    assert loaded.settled["etcd"]["extraArgs"] == {"election-timeout": "2000"}
+    assert loaded.normalized["kubernetes"]["version"] == "1.37.4"
+    assert loaded.normalized["etcd"]["extraArgs"] == {"election-timeout": "2000"}
 
 
 def test_a_whole_block_may_be_one_secret(tmp_path):
     path, program = both_readings(tmp_path, HOSTS, {"mirrors": {"github": "https://hidden.example.com/"}})
     assert program().secret_values == ["https://hidden.example.com"]
-    assert program().settled == load_file(path).settled
+    assert program().normalized == load_file(path).normalized
 
 
 @pytest.mark.parametrize("with_file", [True, False])
@@ -106,9 +106,9 @@ def test_nor_is_one_that_was_left_unencrypted(edits):
     assert "hunter2" not in str(mistakes(edited(HOSTS, edits)))
 
 
-def test_settled_holds_no_key_and_no_password():
+def test_normalized_holds_no_key_and_no_password():
     config = edited(HOSTS, {"pki.etcdCa": CA, "mirrors.helm": "https://me:hunter2@mirror"})
     loaded = load(config, "test")
-    assert loaded.settled["pki"]["etcdCa"]["cert"].startswith("sha256:")
-    assert "hunter2" not in json.dumps(loaded.settled) and "BEGIN" not in json.dumps(loaded.settled)
+    assert loaded.normalized["pki"]["etcdCa"]["cert"].startswith("sha256:")
+    assert "hunter2" not in json.dumps(loaded.normalized) and "BEGIN" not in json.dumps(loaded.normalized)
     assert loaded.secret_values == ["https://me:hunter2@mirror"]

@@ -79,15 +79,19 @@ def test_a_file_is_no_folder(installed, tmp_path):
     assert result.exit_code == 2 and "cannot be written" in result.output
 
 
-def test_the_wheel_pins_what_the_checkout_pins():
+def test_the_wheel_pins_what_the_checkout_pins_but_gives_ranges_for_pulumi():
     wanted = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
     product = (CHECKOUT / "requirements.txt").read_text().split("# The lab")[0]
-    assert set(wanted) == {line for line in product.splitlines() if "==" in line}
+    pins = [line.split("==") for line in product.splitlines() if "==" in line]
+    assert set(wanted) == {
+        f"{name}>={version},<{int(version.split('.')[0]) + 1}" if "pulumi" in name else f"{name}=={version}"
+        for name, version in pins
+    }
 
 
 @pytest.mark.filterwarnings("ignore:.*deprecated:DeprecationWarning")
 def test_every_component_is_exported():
-    source = "".join(path.read_text() for path in (CHECKOUT / "components").glob("*.py"))
+    source = "".join(path.read_text() for path in (CHECKOUT / "components").rglob("*.py"))
     declared = {
         line.split()[1].split("(")[0] for line in source.splitlines() if "(pulumi.ComponentResource)" in line
     }

@@ -1,8 +1,10 @@
 """The wheel and the git URL, each up to a real preview."""
 
 import json
+import shutil
 import sys
 import zipfile
+from pathlib import Path
 
 import boto3
 import pytest
@@ -16,6 +18,7 @@ from tests.packaging.installs import UV, copy_work_tree, init_project, install, 
 
 pytestmark = pytest.mark.tools
 
+RELEASED_EXAMPLE = Path(__file__).with_name("example-of-the-first-release.py.txt")
 DIGEST = "from sternpost.remote.bundle import agent_bundle; print(agent_bundle().digest)"
 
 
@@ -77,12 +80,15 @@ def test_a_new_project_pins_its_source_and_previews(kind, venvs, tmp_path):
     assert len(staged) == 7
 
 
-def test_the_example_puts_etcd_into_an_existing_vpc(venvs, tmp_path):
+@pytest.mark.parametrize("program", [None, RELEASED_EXAMPLE], ids=["today's", "the first release's"])
+def test_the_example_puts_etcd_into_an_existing_vpc(venvs, tmp_path, program):
     with serving() as endpoint:
         keys = {"aws_access_key_id": "lab", "aws_secret_access_key": "lab"}
         config = existing_vpc(boto3.client("ec2", "eu-west-1", endpoint_url=endpoint, **keys))
         env = engine.environment(tmp_path / "home", aws_endpoint=endpoint)
         project = example_project(venvs["wheel"], tmp_path / "project", "dev", env)
+        if program:
+            shutil.copy(program, project.folder / "__main__.py")
         project.write_config(config)
         preview = project.preview()
 

@@ -13,7 +13,7 @@ NOW = 20000 * DAY
 
 def after(before, days, edits=None):
     loaded = load(edited(HOSTS, edits or {}), "test")
-    return successor(before, loaded.stack, loaded.settled, NOW + days * DAY)
+    return successor(before, loaded.stack, loaded.normalized, NOW + days * DAY)
 
 
 FIRST = after(Deployed(), 0)

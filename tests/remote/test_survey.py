@@ -80,9 +80,15 @@ def test_a_healthy_cluster_needs_nobody():
         ),
         ({"b.backups.warning": "the store is full"}, "backups of b: the store is full"),
         ({"a.answer.hashes": "differ", "b.answer.hashes": "differ"}, "data differs"),
-        ({"b.answer.commands": ["sternpost restore"]}, "waits for a person"),
+        ({"b.answer.commands": ["sternpost restore"]}, "cannot recover by itself"),
         ({"b.roles.etcd.drifted": ["/etc/x"]}, "b has drifted (/etc/x)"),
-        ({"b.expiries.peer": NOW + 9 * DAY}, "peer on b ends in 9 days"),
+        ({"b.expiries.peer": NOW + 9 * DAY}, "peer on b expires in 9 days; upkeep should have"),
+        (
+            {"b.expiries": {"/pki/peer.crt": NOW + 9 * DAY}},
+            "peer.crt on b expires in 9 days; run `pulumi up`",
+        ),
+        ({"b.expiries": {"/pki/ca.crt": NOW + 9 * DAY}}, "ca.crt on b expires in 9 days; it is a CA"),
+        ({"b.answer.waiting": "there is no source"}, "b is follower: there is no source"),
         (
             {"a.cluster.lock": [{"holder": "cp", "purpose": "reboot", "since": NOW - DAY}]},
             "cp holds the lock",

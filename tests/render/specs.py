@@ -2,7 +2,7 @@
 
 from sternpost.config.load import load
 from sternpost.render import etcd, node
-from sternpost.render.site import Site
+from sternpost.render.host_settings import HostSettings
 
 from ..config.samples import CA, HOSTS, edited
 
@@ -11,18 +11,20 @@ ENDPOINTS = [f"https://192.0.2.{last}:2379" for last in (11, 12, 13)]
 
 def _stack(edits):
     stack = load(edited(HOSTS, edits or {}), "test").stack
-    return stack, Site(stack.name, stack.mirrors, stack.proxy, stack.upkeep)
+    return stack, HostSettings(stack.name, stack.mirrors, stack.proxy, stack.upkeep)
 
 
 def member_spec(edits=None, **more):
-    stack, site = _stack(edits)
+    stack, host_settings = _stack(edits)
     addresses = {name: member.address for name, member in stack.etcd.members.items()}
-    return etcd.member(site, stack.etcd, owner="abc", name="etcd-a", addresses=addresses, **more)
+    return etcd.member(host_settings, stack.etcd, owner="abc", name="etcd-a", addresses=addresses, **more)
 
 
 def node_spec(name, edits=None):
-    stack, site = _stack(edits)
+    stack, host_settings = _stack(edits)
     settings = stack.kubernetes
     entry = (settings.control_planes | settings.workers)[name]
     facts = node.ClusterFacts("abc", settings.endpoint, CA["cert"], ENDPOINTS)
-    return node.node(site, settings, facts, name=name, entry=entry, node_name=name, address=entry.address)
+    return node.node(
+        host_settings, settings, facts, name=name, entry=entry, node_name=name, address=entry.address
+    )

@@ -16,7 +16,7 @@ from sternpost.agent import environment
 from sternpost.agent.kube import documents
 from sternpost.config.hosts import Proxy
 from sternpost.protocol import paths
-from sternpost.render.site import Site
+from sternpost.render.host_settings import HostSettings
 
 from .specs import member_spec, node_spec
 
@@ -89,7 +89,9 @@ def test_a_hostile_proxy_password_reaches_the_agent_as_it_is(tmp_path, monkeypat
     (tmp_path / "etcd").mkdir()
     monkeypatch.setattr(paths, "CONFIG", tmp_path)
     monkeypatch.setattr(os, "environ", {})
-    paths.proxy_file("etcd").write_text(Site("test", proxy=Proxy(url=url)).proxy_environment(["192.0.2.10"]))
+    paths.proxy_file("etcd").write_text(
+        HostSettings("test", proxy=Proxy(url=url)).proxy_environment(["192.0.2.10"])
+    )
     with environment.proxied("etcd"):
         assert os.environ["https_proxy"] == url
         assert "192.0.2.10" in os.environ["no_proxy"].split(",")

@@ -35,7 +35,7 @@ def test_flannel_gets_the_pod_subnet():
 def test_the_preset_can_be_written_out_in_a_running_cluster():
     [example] = [one for one in EXAMPLES if one.get("network", {}).get("chart") == "flannel"]
     preset, own = loaded({"network": "flannel"}), loaded(example)
-    assert refusals(preset.settled, own.settled) == refusals(own.settled, preset.settled) == []
+    assert refusals(preset.normalized, own.normalized) == refusals(own.normalized, preset.normalized) == []
     before, after = (
         pod_network(one.stack.kubernetes).model_dump(exclude={"values"}) for one in (preset, own)
     )

@@ -8,8 +8,10 @@ from ...protocol.codec import decode
 from ...protocol.progress import say
 from ...protocol.spec import Spec
 from .. import staging, state
-from ..system import write_file
-from . import host_key, instance, volume
+from ..etcd import steps as etcd
+from ..kube import control_plane
+from ..system import host_lock, write_file
+from . import host_key, instance, pools, volume
 from .clients import client, object_exists, read_parameters
 
 # On the root disk, so it goes with the instance.
@@ -50,4 +52,20 @@ def _resume(settings: BootSettings) -> None:
     secrets = read_parameters(
         settings.region, {name: settings.secret_parameter(name) for name in record.secret_names}
     )
-    staging.resume(record.spec, secrets)
+    set_up_node(record.spec, secrets)
+
+
+def set_up_node(spec_json: str, secrets: dict[str, str]) -> None:
+    """What `pulumi up` would do for this node, with nobody running it."""
+    spec = decode(Spec, json.loads(spec_json))
+    with host_lock(spec.role):
+        staging.set_proxy(spec.role, secrets.get("proxy.env", ""))
+        staging.stage(spec)
+        staging.install_secrets(spec, secrets)
+        if spec.etcd:
+            etcd.start()
+        elif spec.kubernetes and spec.kubernetes.control_plane:
+            control_plane.ensure(may_init=False)
+            control_plane.taint()
+        else:
+            pools.join()

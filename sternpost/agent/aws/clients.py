@@ -1,8 +1,8 @@
-"""AWS clients that use the instance's role."""
+"""Clients of AWS's services, and of any S3-compatible store."""
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import botocore.session
@@ -13,20 +13,33 @@ from ...protocol.errors import StepError
 
 
 @contextlib.contextmanager
-def client(service: str, region: str) -> Iterator[Any]:
-    """A client whose failures end the step with AWS's own words."""
+def client(
+    service: str,
+    region: str,
+    *,
+    endpoint: str = "",
+    keys: Mapping[str, Any] | None = None,
+    attempts: int = 5,
+    failure: Callable[[Exception], StepError] | None = None,
+) -> Iterator[Any]:
+    """With no `keys` it uses the instance's role. A failure ends the step with the service's own words."""
     session = botocore.session.Session()
     session.set_config_variable("metadata_service_num_attempts", 3)
     config = Config(
         connect_timeout=5,
-        read_timeout=30,
-        retries={"mode": "standard", "total_max_attempts": 5},
-        s3={"addressing_style": "path" if os.environ.get("AWS_ENDPOINT_URL") else "virtual"},
+        read_timeout=60 if service == "s3" else 30,
+        retries={"mode": "standard", "total_max_attempts": attempts},
+        s3={"addressing_style": "path" if endpoint or os.environ.get("AWS_ENDPOINT_URL") else "auto"},
+        # Many S3-compatible stores know no other checksum than Content-MD5.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
     )
     try:
-        yield session.create_client(service, region_name=region, config=config)
+        yield session.create_client(
+            service, region, endpoint_url=endpoint or None, config=config, **keys or {}
+        )
     except (BotoCoreError, ClientError) as error:
-        raise StepError(f"AWS ({service}): {error}") from error
+        raise (failure(error) if failure else StepError(f"AWS ({service}): {error}")) from error
 
 
 def object_exists(region: str, bucket: str, key: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 
 from ...protocol.errors import StepError
+from ...protocol.redaction import BOOTSTRAP_TOKEN
 from ...protocol.spec import AwsSpec
 from .clients import client, read_parameter
 
@@ -14,6 +15,6 @@ def publish(aws: AwsSpec, token: str) -> None:
 
 def fetch(aws: AwsSpec) -> str:
     token = read_parameter(aws.region, aws.token_parameter).strip()
-    if not re.fullmatch(r"[a-z0-9]{6}\.[a-z0-9]{16}", token):
+    if not re.fullmatch(BOOTSTRAP_TOKEN, token):
         raise StepError(f"no control plane has published a join token in {aws.token_parameter} yet")
     return token

@@ -41,7 +41,7 @@ class Audit:
         return self._pending is not None
 
     def complaint(self) -> tuple[str, list[str]]:
-        """With the commands that settle a tie."""
+        """With the commands that break a tie."""
         if not self._last or self._last.agreement != "differ":
             return "", []
         sides = [] if self._last.majority else self._last.sides

@@ -72,7 +72,7 @@ def fetch_verified(store: Store, backup: Backup, target: Path) -> str:
         packed.unlink(missing_ok=True)
     checksum = archive.checksum(target)
     if backup.is_signed and checksum != backup.sha256:
-        raise DamagedError("it holds other data than was signed")
+        raise DamagedError("its content does not match its signature")
     return checksum
 
 

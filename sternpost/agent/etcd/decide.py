@@ -44,7 +44,7 @@ def decide(me: Answer, others: Answers, order: Order | None, rules: Rules, new_i
             if one.proposal and one.proposal.lineage == newest:
                 return Decision("accept", f"{one.proposal.seed} starts epoch {newest.epoch}", one.proposal)
     if newest > me.lineage:
-        return Decision("fence", f"epoch {newest.epoch} exists", lineage=newest)
+        return Decision("fence", f"a newer cluster has started epoch {newest.epoch}", lineage=newest)
     if me.state == "no-disk":
         return Decision("wait", "its disk is not mounted, or cannot be read")
     if me.state == "foreign":
@@ -75,7 +75,7 @@ def _absent(members: Mapping[str, str], heard: Answers) -> dict[str, str]:
         if name not in heard:
             found[name] = "no answer from {}"
         elif heard[name].state in ("no-disk", "foreign"):
-            found[name] = "{} cannot show its own disk"
+            found[name] = "{} cannot use its data disk"
         elif heard[name].protocol != PROTOCOL:
             found[name] = "the agent of {} is of another release: run `pulumi up`"
     return found
@@ -124,7 +124,7 @@ def _obey(me: Answer, heard: Answers, order: Order, new_id: str) -> Decision:
     if order.reason == "found":
         used = [name for name in sorted(members) if heard[name].state != "blank" or heard[name].known_epoch]
         if used:
-            return Decision("refuse", f"{', '.join(used)} has held a cluster before")
+            return Decision("refuse", f"{', '.join(used)} already belonged to a cluster")
     else:
         earlier = [one.proposal.order for one in heard.values() if one.proposal and one.proposal.order]
         last = max([me.lineage.ordered_at, *(one.ordered_at for one in earlier)])
@@ -165,7 +165,9 @@ def _before_commit(me: Answer, heard: Answers, mine: Proposal, order: Order | No
         return Decision("offer", proposal=mine, commands=_wait(me, heard, "", needs_person=True).commands)
     offers = {name: one.offer for name, one in agreed.items() if one.offer and name in mine.members}
     if late := [name for name in sorted(mine.members) if name not in offers]:
-        return _wait(me, heard, unheard or f"no offer yet from {', '.join(late)}")
+        return _wait(
+            me, heard, unheard or f"waiting for the data and backups to be checked on {', '.join(late)}"
+        )
     if choosing.is_free_choice(mine):
         if revisions := choosing.owed_proofs(me.name, offers):
             return Decision("prove", revisions=revisions)
@@ -213,7 +215,7 @@ def _after_commit(me: Answer, heard: Answers, mine: Proposal) -> Decision:
     if mine.seed != me.name:
         if mine.seed in agreed or mine.seed in _absent(mine.members, heard):
             return _wait(me, heard, _unheard(mine.members, heard) or f"{mine.seed} is starting epoch {epoch}")
-        return Decision("release", f"epoch {epoch} exists")
+        return Decision("release", f"a newer cluster has started epoch {epoch}")
     if why := _unheard(mine.members, heard):
         return _wait(me, heard, why)
     # One that let go of the proposal may have run its old data since its offer. Blank ones have none.

@@ -9,7 +9,9 @@ import os
 import secrets
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -100,9 +102,13 @@ def takes_writes() -> bool:
 def read(spec: Spec) -> Record:
     """The record, corrected by what the disk really holds."""
     # Before the data's stamp, which is written first, so that a race cannot show the data as behind.
-    allowed = _load(Stamp, paths.ETCD_ALLOWED) or Stamp(Lineage())
+    try:
+        allowed = _load(Stamp, paths.ETCD_ALLOWED) or Stamp(Lineage())
+        epoch = int(read_file(_KNOWN_EPOCH) or 0)
+    except (OSError, ValueError, TypeError):  # then nothing says whether the data may run
+        return Record(spec.owner, spec.name, "no-disk")
     known = allowed.lineage
-    if (epoch := int(read_file(_KNOWN_EPOCH) or 0)) > known.epoch:
+    if epoch > known.epoch:
         known = max(known, Lineage(epoch=epoch))
     unseen = Record(spec.owner, spec.name, "no-disk", known_epoch=known.epoch, known=known)
     try:
@@ -157,6 +163,23 @@ def _is_mounted(spec: Spec, record: Record, allowed: Stamp) -> bool:
     mount = read_file(MOUNT)
     is_moved = record.stamp is not None and record.stamp.copy == allowed.copy and record.state == "holding"
     return not mount or mount in mounts.mounted() or is_moved
+
+
+def damaged_files() -> list[Path]:
+    """Those of the agent's own that keep `read` from judging the data."""
+    readers: dict[Path, Callable[[Path], object]] = {
+        paths.ETCD_ALLOWED: partial(_load, Stamp),
+        _KNOWN_EPOCH: lambda path: int(read_file(path) or 0),
+        paths.ETCD_STAMP: partial(_load, Stamp),
+        _RECORD: partial(_load, Record),
+    }
+    found = []
+    for path, reader in readers.items():
+        try:
+            reader(path)
+        except (OSError, ValueError, TypeError):
+            found.append(path)
+    return found
 
 
 def missing_mount(spec: Spec) -> str:

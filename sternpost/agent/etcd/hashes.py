@@ -24,7 +24,7 @@ _NUDGE = "/sternpost/compared"
 class Comparison:
     voters: list[str]
     proofs: Mapping[str, Proof]  # at one revision and compaction, of those who gave one
-    copies: Collection[str] = ()  # voters that may only repeat another, and so settle no dispute
+    copies: Collection[str] = ()  # voters that may only repeat another, and so decide no dispute
 
     @property
     def majority(self) -> Proof | None:

@@ -28,9 +28,9 @@ def join(spec: Spec, serving: list[str]) -> None:
     disk.REMOVED.unlink(missing_ok=True)
     members = etcd.members()
     if other := next((one for one in members if one.is_learner and one.address != spec.address), None):
-        raise StepError(f"{other.name or other.address} joins first")
+        raise StepError(f"{other.name or other.address} is joining, and etcd admits one learner at a time")
     if (comparison := hashes.compare(etcd.address)).agreement != "agree":
-        raise StepError(f"it is not copied from the others while {comparison}")
+        raise StepError(f"it cannot join while {comparison}")
     for old in members:
         if old.address == spec.address:
             # A member that forgot its log and its votes must not come back under the same id.
@@ -43,7 +43,12 @@ def join(spec: Spec, serving: list[str]) -> None:
     added = etcd.call("cluster/member/add", peerURLs=[peer_url(spec.address)], isLearner=True)
     say("added as a learner")
     member_id, members = str(added["member"]["ID"]), [Member.parse(one) for one in added["members"]]
-    wait_for("the others to list it", lambda: _is_listed_by_all(member_id, members), 10, pause=0.1)
+    wait_for(
+        "the other members to list the new learner",
+        lambda: _is_listed_by_all(member_id, members),
+        10,
+        pause=0.1,
+    )
     disk.set_aside(record.state)
     disk.hand_to_etcd()
     stamp = disk.new_stamp(spec.owner, record.known, is_complete=False)

@@ -126,7 +126,9 @@ class Agent:
     def show(self, decision: Decision, me: Answer) -> None:
         if decision.action in ("join", "offer", "prove", "seed", self.failed):
             return  # its last failure stays on show
-        if me.state == "no-disk" and (mount := disk.missing_mount(self.spec)):
+        if me.state == "no-disk" and (damaged := disk.damaged_files()):
+            self.report(f"it cannot judge its data, because it cannot read {', '.join(map(str, damaged))}")
+        elif me.state == "no-disk" and (mount := disk.missing_mount(self.spec)):
             self.report(f"{decision.why}; mount {mount} or, if it is gone for good, delete {disk.MOUNT}")
         elif decision == Decision("run") and not me.has_leader:
             self.report("catching up as a learner" if me.state == "joining" else "etcd has no leader yet")

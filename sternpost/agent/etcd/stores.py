@@ -163,32 +163,21 @@ class Bucket:
 
     @contextlib.contextmanager
     def _client(self) -> Iterator[Any]:
-        # Imported late: the idle agent must stay small.
-        import botocore.config
-        import botocore.exceptions
-        import botocore.session
+        from ..aws.clients import client  # late: the idle agent must stay small
 
         store = self.store
         keys = (
             json.loads((paths.CONFIG / "etcd" / store.credentials).read_text()) if store.credentials else {}
         )
-        is_custom = store.endpoint or os.environ.get("AWS_ENDPOINT_URL")
-        config = botocore.config.Config(
-            connect_timeout=5,
-            read_timeout=60,
-            retries={"mode": "standard", "total_max_attempts": 2},
-            s3={"addressing_style": "path" if is_custom else "auto"},
-            # Many S3-compatible stores know no other checksum than Content-MD5.
-            request_checksum_calculation="when_required",
-            response_checksum_validation="when_required",
-        )
-        try:
-            with proxied("etcd"):
-                yield botocore.session.get_session().create_client(
-                    "s3", store.region, endpoint_url=store.endpoint or None, config=config, **keys
-                )
-        except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError) as error:
-            raise StoreError(f"the backup store s3://{store.bucket} cannot be used: {error}") from None
+
+        def failure(error: Exception) -> StoreError:
+            return StoreError(f"the backup store s3://{store.bucket} cannot be used: {error}")
+
+        with (
+            proxied("etcd"),
+            client("s3", store.region, endpoint=store.endpoint, keys=keys, attempts=2, failure=failure) as s3,
+        ):
+            yield s3
 
     def _key(self, name: str) -> dict[str, str]:
         return {"Bucket": self.store.bucket, "Key": self.prefix + name}

@@ -8,7 +8,9 @@ from ...protocol.kubernetes import NAME_LABEL, POOL_LABEL
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Json, Spec
 from .. import keys, lock, state
-from . import api, control_plane, nodes
+from . import api, control_plane, node_objects
+
+_APPLIED = "settled"  # the ConfigMap that says which kube-proxy settings run; clusters hold this name
 
 _WORKER_WORK_SECONDS = 600  # on top of the deadlines for its drain and its health check
 
@@ -19,12 +21,12 @@ def begin_worker(node_name: str, drain: bool) -> None:
     lease = etcd.grant(kube.drain_seconds + kube.health_seconds + _WORKER_WORK_SECONDS)
     held = lock.take(etcd, node_name, "restart", wait=600, lease=lease, group="workers")
     if drain:
-        nodes.drain(node_name, kube.drain_seconds, recheck=held.require)
+        node_objects.drain(node_name, kube.drain_seconds, recheck=held.require)
 
 
 def end_worker(node_name: str, labels: dict[str, str], taints: list[dict[str, str]]) -> None:
-    nodes.sync_labels_and_taints(node_name, labels, taints)
-    nodes.uncordon(node_name)
+    node_objects.sync_labels_and_taints(node_name, labels, taints)
+    node_objects.uncordon(node_name)
     lock.release(api.cluster_etcd(), node_name, "restart")
 
 
@@ -42,9 +44,9 @@ def remove_departed(wanted: list[str]) -> None:
             check = partial(_check_removal, spec, held)
             check()
             if _kubelet_answers(node):
-                nodes.drain(node_name, kube.drain_seconds, recheck=check, for_good=True)
+                node_objects.drain(node_name, kube.drain_seconds, recheck=check, for_good=True)
             say(f"removing {node_name}")
-            nodes.leave_tombstone(node_name)
+            node_objects.leave_tombstone(node_name)
             api.kubectl("delete", "node", node_name, "--ignore-not-found")
 
 
@@ -70,17 +72,15 @@ def finish_rollout(kube_proxy: str, encryption_key: str) -> None:
     The arguments name kube-proxy's settings and the key that now encrypts, if one does.
     """
     spec, etcd = state.staged("kubernetes"), api.cluster_etcd()
-    if api.notes("settled").get("kube-proxy", kube_proxy) != kube_proxy and api.get(
-        "daemonset", "kube-proxy"
-    ):
+    if api.notes(_APPLIED).get("kube-proxy", kube_proxy) != kube_proxy and api.get("daemonset", "kube-proxy"):
         say("restarting kube-proxy")
-        api.note("settled", {"kube-proxy": "unfinished"})  # so that a revert is applied too
+        api.note(_APPLIED, {"kube-proxy": "unfinished"})  # so that a revert is applied too
         seconds = api.settings(spec).health_seconds * len(api.nodes())
         control_plane.kubeadm_init(spec, "phase", "addon", "kube-proxy")
         daemons = ("daemonset/kube-proxy", "--namespace=kube-system")
         api.kubectl("rollout", "restart", *daemons)
         api.kubectl("rollout", "status", *daemons, f"--timeout={seconds}s", timeout=seconds + 30)
-    api.note("settled", {"kube-proxy": kube_proxy})
+    api.note(_APPLIED, {"kube-proxy": kube_proxy})
     if encryption_key and etcd.get(keys.IN_USE) != encryption_key:
         encrypt_all_with(encryption_key)
 

@@ -10,9 +10,9 @@ from ...protocol import paths
 from ...protocol.errors import FinalError, StepError
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Spec
-from .. import install, lock, state
+from .. import cloud, install, lock, state
 from ..system import run, write_file
-from . import api, certificates, documents, node, nodes, static_pods, tokens
+from . import api, certificates, documents, local_node, node_objects, static_pods, tokens
 
 # In etcd, and so in every backup. Its value is the CA's hash, after "begun " until init has ended.
 MARK = "/sternpost/kubernetes"
@@ -55,7 +55,7 @@ def ensure(may_init: bool) -> Move:
 
     def next_move() -> Move:
         facts = Facts(
-            joined=node.JOINED.exists(),
+            joined=local_node.JOINED.exists(),
             half_done=api.KUBELET.exists(),
             mark=etcd.get(MARK),
             has_objects=etcd.count("/registry/namespaces/") > 0,
@@ -70,7 +70,7 @@ def ensure(may_init: bool) -> Move:
         _repair(spec)
         return move
     say(f"kubeadm {move} on {spec.name}")
-    node.put_in_place(spec)
+    local_node.put_in_place(spec)
     make_credentials(spec)
     static_pods.write_patches(spec)
     if move == "init":
@@ -78,7 +78,7 @@ def ensure(may_init: bool) -> Move:
             if next_move() == "init":
                 etcd.put(MARK, _BEGUN + kube.ca_hash)
                 _init(spec, kube.init_args)
-                nodes.let_nodes_read_tombstones()
+                node_objects.let_nodes_read_tombstones()
                 etcd.put(MARK, kube.ca_hash)
             else:
                 _init(spec, [*kube.init_args, f"--skip-phases={_ONLY_ONCE}"])
@@ -91,16 +91,16 @@ def ensure(may_init: bool) -> Move:
     wait_for(
         f"the endpoint {kube.endpoint}", lambda: all(api.require_ready(kube.endpoint) for _ in range(10)), 120
     )
-    node.wait_until_registered(spec)
+    local_node.wait_until_registered(spec)
     install.finish(spec)
-    write_file(node.JOINED, "")
+    write_file(local_node.JOINED, "")
     return move
 
 
 def kubeadm_init(spec: Spec, *arguments: str, documents_text: str = "") -> None:
     text = documents_text or spec.files[str(paths.CLUSTER_DOCUMENTS)].content
-    with node.kubeadm_config(
-        documents.init(api.settings(spec), *node.name_and_address(spec), text)
+    with local_node.kubeadm_config(
+        documents.init(api.settings(spec), *local_node.name_and_address(spec), text)
     ) as config:
         run("kubeadm", "init", *arguments, config, timeout=900)
 
@@ -124,8 +124,11 @@ def _revive(spec: Spec) -> None:
     _init(spec, [*api.settings(spec).init_args, *arguments])
     adopt_restored_cluster(spec)
     # A Node's provider id cannot change, so that of a lost instance must go.
-    if api.settings(spec).aws and nodes.drop_if_of_another_instance(node.name(spec)):
-        node.restart(spec, {"kubelet"})
+    provider = cloud.of(api.settings(spec))
+    if provider and node_objects.drop_if_of_another_instance(
+        local_node.name(spec), provider.identity().provider_id
+    ):
+        local_node.restart(spec, {"kubelet"})
 
 
 def adopt_restored_cluster(spec: Spec) -> None:
@@ -146,9 +149,12 @@ def adopt_restored_cluster(spec: Spec) -> None:
 
 
 def _join(spec: Spec) -> None:
-    kube, (node_name, address) = api.settings(spec), node.name_and_address(spec)
-    token = wait_for("a join token", lambda: nodes.admit(node_name), 60)
-    with node.kubeadm_config(documents.join(kube, node_name, address, token)) as config, _woken_kubelet(spec):
+    kube, (node_name, address) = api.settings(spec), local_node.name_and_address(spec)
+    token = wait_for("a join token", lambda: node_objects.admit(node_name), 60)
+    with (
+        local_node.kubeadm_config(documents.join(kube, node_name, address, token)) as config,
+        _woken_kubelet(spec),
+    ):
         run(
             "kubeadm",
             "join",
@@ -193,13 +199,13 @@ def _repair(spec: Spec) -> None:
     if certificates.days_left() <= 0:
         certificates.renew()
         write_manifests(state.running("kubernetes"))
-    node.repair(spec)
+    local_node.repair(spec)
     with contextlib.suppress(StepError):
         wait_for("this API server", lambda: api.require_ready(f"{spec.address}:{paths.API_PORT}"), 10)
         return
     if api.settings(spec).version == api.settings(state.running("kubernetes")).version:
         say("the API server does not serve; writing its files again")
-        node.put_in_place(spec)
+        local_node.put_in_place(spec)
         make_credentials(spec)
         write_manifests(spec)
     static_pods.wait_until_serving(spec)
@@ -208,4 +214,4 @@ def _repair(spec: Spec) -> None:
 def taint() -> None:
     spec = state.staged("kubernetes")
     kube = api.settings(spec)
-    nodes.sync_labels_and_taints(kube.node_name, kube.labels, kube.taints)
+    node_objects.sync_labels_and_taints(kube.node_name, kube.labels, kube.taints)

@@ -14,7 +14,7 @@ from ...protocol.spec import Json, Spec
 from ...protocol.versions import refuse_unsafe_step
 from .. import install, lock, state
 from ..system import run, write_file
-from . import api, control_plane, documents, node, nodes, static_pods
+from . import api, control_plane, documents, local_node, node_objects, static_pods
 
 # Left by an attempt that did not end, so that the next one checks everything even if the edit was reverted.
 _UNFINISHED = state.folder("kubernetes") / "unfinished"
@@ -31,7 +31,7 @@ def require_others(node_name: str) -> bool:
             except StepError as error:
                 reasons.append(str(error))
     if ready < wanted:
-        raise StepError("; ".join([f"{ready} of {wanted} are", *reasons]))
+        raise StepError("; ".join([f"only {ready} of {wanted} are ready", *reasons]))
     return True
 
 
@@ -46,7 +46,7 @@ def turn(spec: Spec, purpose: str, wait: float = 600) -> Iterator[Callable[[], N
     with lock.held(api.cluster_etcd(), spec.name, purpose, wait=wait) as held:
 
         def check() -> None:
-            gate(node.name(spec))
+            gate(local_node.name(spec))
             held.require()
 
         check()
@@ -60,14 +60,14 @@ def apply() -> None:
         refuse_unsafe_step("Kubernetes", api.settings(before).version, kube.version)
         with turn(spec, "restart") as check:
             if rules.needs_drain(before, spec):
-                nodes.drain(kube.node_name, kube.drain_seconds, recheck=check)
+                node_objects.drain(kube.node_name, kube.drain_seconds, recheck=check)
             write_file(_UNFINISHED, "")
             _change_or_roll_back(spec, before, changed)
             _upload_config(spec)
-            nodes.uncordon(kube.node_name)
+            node_objects.uncordon(kube.node_name)
     else:
-        node.put_in_place(spec)
-        node.wait_until_healthy(spec)
+        local_node.put_in_place(spec)
+        local_node.wait_until_healthy(spec)
     install.finish(spec)
     _UNFINISHED.unlink(missing_ok=True)
 
@@ -78,11 +78,11 @@ def _change_or_roll_back(spec: Spec, before: Spec, changed: set[str]) -> None:
         _change(spec, before, changed)
     except StepError as error:
         say(f"rolling {spec.name} back")
-        node.put_in_place(before)
+        local_node.put_in_place(before)
         static_pods.put_back(manifests)
-        node.restart(before, changed)
+        local_node.restart(before, changed)
         static_pods.wait_until_serving(before)
-        nodes.uncordon(node.name(spec))
+        node_objects.uncordon(local_node.name(spec))
         raise StepError(f"{spec.name} failed its health check and was rolled back: {error}") from None
 
 
@@ -93,7 +93,7 @@ def _configuration(spec: Spec) -> Json:
 
 def _change(spec: Spec, before: Spec, changed: set[str]) -> None:
     kube = api.settings(spec)
-    node.put_in_place(spec)
+    local_node.put_in_place(spec)
     if _configuration(spec)["apiServer"]["certSANs"] != _configuration(before)["apiServer"]["certSANs"]:
         for path in _SERVING_CERTIFICATE:
             path.unlink(missing_ok=True)
@@ -103,12 +103,12 @@ def _change(spec: Spec, before: Spec, changed: set[str]) -> None:
     say(f"updating the control plane on {spec.name}")
     control_plane.write_manifests(spec)
     static_pods.wait_until_serving(spec)
-    node.restart(spec, changed)
+    local_node.restart(spec, changed)
     static_pods.wait_until_serving(spec)
     version = json.loads(api.ask_server(f"{spec.address}:{paths.API_PORT}", "/version"))["gitVersion"]
     if version != f"v{kube.version}":
         raise FinalError(f"the API server is {version}, not v{kube.version}")
-    node.wait_until_healthy(spec)
+    local_node.wait_until_healthy(spec)
 
 
 def _upload_config(spec: Spec, documents_text: str = "") -> None:
@@ -127,5 +127,5 @@ def _upgrade(spec: Spec) -> None:
     arguments = ["node"] if current == wanted else ["apply", wanted, "--yes"]
     static_pods.write_patches(spec)
     say(f"kubeadm upgrade {arguments[0]} on {spec.name}")
-    with node.kubeadm_config(documents.upgrade()) as config:
+    with local_node.kubeadm_config(documents.upgrade()) as config:
         run("kubeadm", "upgrade", *arguments, config, timeout=1800)

@@ -2,7 +2,7 @@
 
 from ...protocol.progress import say
 from .. import state
-from . import api, certificates, control_plane, node, nodes, rolling, static_pods
+from . import api, certificates, control_plane, local_node, node_objects, rolling, static_pods
 
 _RETIRED_LABEL = "sternpost.io/retired"
 
@@ -10,14 +10,17 @@ _RETIRED_LABEL = "sternpost.io/retired"
 def follow_own_node() -> None:
     """Stops if this node was removed, and registers it again if a restore has lost its Node."""
     spec = state.running("kubernetes")
-    node_name = node.name(spec)
+    node_name = local_node.name(spec)
     is_registered = api.get("node", node_name, user=api.KUBELET) is not None
-    if float(api.notes(nodes.REMOVED, user=api.KUBELET).get(node_name, 0)) > node.JOINED.stat().st_mtime:
+    if (
+        float(api.notes(node_objects.REMOVED, user=api.KUBELET).get(node_name, 0))
+        > local_node.JOINED.stat().st_mtime
+    ):
         if is_registered:  # it was dead at the time, and has come back
             api.merge("node", node_name, {"metadata": {"labels": {_RETIRED_LABEL: ""}}}, user=api.KUBELET)
-        node.retire()
+        local_node.retire()
     elif not is_registered:
-        node.restart(spec, {"kubelet"})
+        local_node.restart(spec, {"kubelet"})
         if api.settings(spec).control_plane:
             control_plane.taint()
 

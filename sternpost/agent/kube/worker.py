@@ -5,57 +5,44 @@ import shutil
 from ...protocol import paths, rules
 from ...protocol.errors import StepError
 from ...protocol.messages import WorkerPlan
-from ...protocol.progress import say, wait_for
+from ...protocol.progress import say
 from ...protocol.spec import Spec
 from ...protocol.versions import refuse_unsafe_step
 from .. import install, state
 from ..system import run, write_file
-from . import api, documents, node
+from . import api, documents, local_node
 
 
 def join(token: str) -> None:
     spec = state.staged("kubernetes")
-    if node.JOINED.exists():
-        node.repair(spec)
+    if local_node.JOINED.exists():
+        local_node.repair(spec)
     else:
         if not token:
             raise StepError("this host has not joined, yet it got no token; raise its `generation`")
         _join(spec, token)
-    node.wait_until_registered(spec)
+    local_node.wait_until_registered(spec)
 
 
 def _join(spec: Spec, token: str) -> None:
     kube = api.settings(spec)
-    node.put_in_place(spec)
+    local_node.put_in_place(spec)
     # All that an interrupted join leaves. No pod has run here, so nothing needs a reset.
     run("systemctl", "stop", "kubelet")
     for path in (api.KUBELET, paths.KUBERNETES / "bootstrap-kubelet.conf", paths.KUBE_PKI / "ca.crt"):
         path.unlink(missing_ok=True)
     shutil.rmtree("/var/lib/kubelet/pki", ignore_errors=True)
     say(f"kubeadm join on {spec.name}")
-    with node.kubeadm_config(documents.join(kube, *node.name_and_address(spec), token)) as config:
+    with local_node.kubeadm_config(documents.join(kube, *local_node.name_and_address(spec), token)) as config:
         run("kubeadm", "join", config, *kube.join_args, timeout=600)
     install.finish(spec)
-    write_file(node.JOINED, "")
-
-
-def join_pool() -> None:
-    from ..aws import tokens  # imports botocore
-
-    aws = api.settings(state.staged("kubernetes")).aws
-    assert aws
-
-    def attempt() -> bool:
-        join(tokens.fetch(aws))  # read again each time: the last one may have expired
-        return True
-
-    wait_for("this worker to join", attempt, 900, pause=3)
+    write_file(local_node.JOINED, "")
 
 
 def plan() -> WorkerPlan:
     spec = state.staged("kubernetes")
     return {
-        "joined": node.JOINED.exists(),
+        "joined": local_node.JOINED.exists(),
         "restarts": bool(state.pending(spec) & {"containerd", "kubelet"}),
         "drain": rules.needs_drain(state.running("kubernetes"), spec),
     }
@@ -66,17 +53,17 @@ def apply() -> None:
     changed, version = state.pending(spec), api.settings(spec).version
     refuse_unsafe_step("Kubernetes", api.settings(before).version, version)
     try:
-        node.put_in_place(spec)
+        local_node.put_in_place(spec)
         if version != api.settings(before).version:
             say(f"kubeadm upgrade node on {spec.name}")
             run("kubeadm", "upgrade", "node", timeout=600)
-        node.restart(spec, changed)
-        node.wait_until_healthy(spec)
+        local_node.restart(spec, changed)
+        local_node.wait_until_healthy(spec)
     except StepError as error:
         if not changed:
             raise
         say(f"rolling {spec.name} back")
-        node.put_in_place(before)
-        node.restart(before, changed)
+        local_node.put_in_place(before)
+        local_node.restart(before, changed)
         raise StepError(f"{spec.name} failed its health check and was rolled back: {error}") from None
     install.finish(spec)

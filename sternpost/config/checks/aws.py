@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 
+from ...protocol.redaction import holds_private_key
 from ..base import Key, UnknownValue
 from ..keys import ssh_public_key
 from ..kubernetes import WorkerPool
@@ -157,7 +158,7 @@ def authorized_keys(stack: Stack) -> Iterator[Finding]:
 
 def no_secret_in_user_data(stack: Stack) -> Iterator[Finding]:
     for path, file in stack.aws.extra_files.items() if stack.aws else ():
-        if known(file) and known(file.content) and "PRIVATE KEY-----" in file.content:
+        if known(file) and known(file.content) and holds_private_key(file.content):
             fix = "have a unit fetch it with the instance's role"
             yield ("aws", "extraFiles", path, "content"), f"would put a private key in user data; {fix}"
 

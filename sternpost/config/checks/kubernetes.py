@@ -43,7 +43,7 @@ def kind_of_machine(stack: Stack) -> Iterator[Finding]:
         if kubernetes.workers:
             yield ("kubernetes", "workers"), "is for existing machines; on AWS use kubernetes.workerPools"
     else:
-        if kubernetes.endpoint is None:
+        if kubernetes.endpoint is None and not stack.machines:
             yield ("kubernetes", "endpoint"), "is missing; add the host:port that leads to the control planes"
         if kubernetes.worker_pools:
             yield ("kubernetes", "workerPools"), "needs AWS; name existing machines in kubernetes.workers"

@@ -42,13 +42,28 @@ def instances(stack: Stack) -> dict[Key, Node]:
 
 
 def on_aws(stack: Stack) -> bool:
+    if stack.machines:
+        return False
     hosts, zones = existing_hosts(stack), instances(stack)
     if bool(hosts) == bool(zones):
         raise UnknownValue
     return bool(zones)
 
 
+def from_the_program(stack: Stack) -> Iterator[Finding]:
+    if not stack.machines:
+        return
+    first: dict[str, tuple[Key, Node]] = {}
+    for key, node in named_nodes(stack).items():
+        for name in ("host", "address", "host_key", "zone", "instance_type"):
+            if name in node.model_fields_set:
+                yield (*key, to_camel(name)), "comes from the program, as", ("machines",), "says; remove it"
+        yield from _disagreements(stack, key, node, *first.setdefault(key[2], (key, node)))
+
+
 def one_kind(stack: Stack) -> Iterator[Finding]:
+    if stack.machines is not None:
+        return
     for key, node in named_nodes(stack).items():
         if (node.host is None) == (node.zone is None):
             has = "neither host nor zone" if node.host is None else "both host and zone"
@@ -130,4 +145,4 @@ def names(stack: Stack) -> Iterator[Finding]:
             yield (*key, "host"), "and", (*other_key, "host"), "give one name to two machines; rename one"
 
 
-CHECKS = [one_kind, keys_of_their_kind, host_keys, shared_machines, names]
+CHECKS = [from_the_program, one_kind, keys_of_their_kind, host_keys, shared_machines, names]

@@ -5,6 +5,7 @@ from typing import Any
 
 from sternpost.config.aws import Aws
 from sternpost.config.kubernetes import Addon
+from sternpost.render.merging import deep_merge
 
 # The controller's minor version follows Kubernetes's. Its chart's default lags behind.
 _CONTROLLER_IMAGES = {
@@ -28,14 +29,14 @@ def presets(aws: Aws, cluster: str, region: str, kubernetes_version: str) -> dic
             chart="aws-cloud-controller-manager",
             repository="https://kubernetes.github.io/cloud-provider-aws",
             version="0.0.11",
-            values=_merged(_controller_values(cluster, kubernetes_version), aws.cloud_controller.values),
+            values=deep_merge(_controller_values(cluster, kubernetes_version), aws.cloud_controller.values),
         )
     if aws.ebs_csi_driver.enabled:
         addons["aws-ebs-csi-driver"] = Addon(
             chart="aws-ebs-csi-driver",
             repository="https://kubernetes-sigs.github.io/aws-ebs-csi-driver",
             version="2.64.0",
-            values=_merged(_driver_values(cluster, region, aws.tags), aws.ebs_csi_driver.values),
+            values=deep_merge(_driver_values(cluster, region, aws.tags), aws.ebs_csi_driver.values),
         )
     return addons
 
@@ -78,13 +79,3 @@ def _driver_values(cluster: str, region: str, tags: dict[str, str]) -> dict[str,
             }
         ],
     }
-
-
-def _merged(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
-    """As Helm merges: maps key by key, and all else whole."""
-    both = {
-        key: _merged(ours[key], value)
-        for key, value in theirs.items()
-        if isinstance(value, dict) and isinstance(ours.get(key), dict)
-    }
-    return ours | theirs | both

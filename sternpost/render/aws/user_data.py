@@ -12,6 +12,7 @@ import yaml
 
 from sternpost.config.aws import Aws
 from sternpost.protocol.boot import SETTINGS_FILE, BootSettings
+from sternpost.protocol.operating_systems import FLATCAR
 from sternpost.protocol.paths import MACHINE_REVISION
 
 USER = "sternpost"
@@ -105,7 +106,7 @@ def _ignition(boot: Boot) -> str:
     flatcar = {
         # The agent reboots nodes, under the cluster's lock. locksmith's lock needs etcd's v2 API.
         "/etc/flatcar/update.conf": BootFile("REBOOT_STRATEGY=off\n"),
-        "/etc/flatcar/enabled-sysext.conf": BootFile("python\n"),
+        "/etc/flatcar/enabled-sysext.conf": BootFile(f"{FLATCAR.python_extension}\n"),
         "/etc/sudoers.d/sternpost": BootFile(f"{USER} ALL=(ALL) NOPASSWD:ALL\n", 0o440),
         # Builds of Ignition differ in which of these they write.
         "/etc/ssh/sshd_config.d/10-sternpost-keys.conf": BootFile(

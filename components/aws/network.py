@@ -8,7 +8,7 @@ import pulumi_aws as aws
 
 from sternpost.render.aws.policies import cluster_tag
 
-from .aws_context import AwsContext
+from .context import AwsContext
 
 _ZONE_LETTERS = "abcdefgh"
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from ..config.hosts import Mirrors, Proxy
 from ..config.stack import Upkeep
 from ..protocol import paths, steps
+from ..protocol.operating_systems import DEBIAN, FLATCAR, OperatingSystem
 from ..protocol.spec import File, Role, SecretFile
 from . import units
 
 
 @dataclass(frozen=True)
-class Site:
+class HostSettings:
     cluster: str
     mirrors: Mirrors = field(default_factory=Mirrors)
     proxy: Proxy | None = None
@@ -18,6 +19,10 @@ class Site:
     is_flatcar: bool = False
     # Settings that the user marked secret. A command's input that holds one is secret as a whole.
     secret_values: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def os(self) -> OperatingSystem:
+        return FLATCAR if self.is_flatcar else DEBIAN
 
     def holds_secret(self, settings: object) -> bool:
         if isinstance(settings, dict):

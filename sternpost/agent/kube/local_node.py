@@ -1,4 +1,4 @@
-"""What every node needs: its identity, kernel settings, containerd and kubelet."""
+"""The node that this agent runs on: its identity, kernel settings, containerd and kubelet."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from ...protocol.kubernetes import REVISION_LABEL
 from ...protocol.progress import say, wait_for
 from ...protocol.rules import revision
 from ...protocol.spec import Spec
-from .. import install, state
+from .. import cloud, install, operating_system, state
 from ..https import request
 from ..system import is_running, journal_tail, read_file, run, write_file
 from . import api, documents, static_pods
@@ -25,9 +25,9 @@ _MODULES = {"overlay": "/sys/module/overlay", "br_netfilter": "/proc/sys/net/bri
 def name_and_address(spec: Spec) -> tuple[str, str]:
     if spec.address:
         return api.settings(spec).node_name, spec.address
-    from ..aws.instance import identity  # imports botocore
-
-    return (me := identity()).node_name, me.address
+    provider = cloud.of(api.settings(spec))
+    assert provider, "only a pool's spec has no address"
+    return (me := provider.identity()).node_name, me.address
 
 
 def name(spec: Spec) -> str:
@@ -69,10 +69,8 @@ def put_in_place(spec: Spec) -> None:
     if kube.taints:
         taints = (f"{taint['key']}={taint['value']}:{taint['effect']}" for taint in kube.taints)
         flags.append(f"--register-with-taints={','.join(taints)}")
-    if kube.aws:
-        from ..aws.instance import identity
-
-        flags.append(f"--provider-id={identity().provider_id}")
+    if provider := cloud.of(kube):
+        flags.append(f"--provider-id={provider.identity().provider_id}")
     write_file(paths.NODE_FLAGS, f'NODE_FLAGS="{" ".join(flags)}"\n')
 
 
@@ -83,7 +81,7 @@ def restart(spec: Spec, services: Collection[str]) -> None:
                 run("modprobe", module)
         run("sysctl", "--load=/etc/sysctl.d/90-sternpost.conf")
     if "ca-certificates" in services and (state.applied("kubernetes") or _trusts_ca(spec)):
-        run("update-ca-certificates")
+        run(*operating_system.detect().update_trust)
     if "containerd" in services:
         say("starting containerd")
         _restart_unit("containerd")

@@ -18,15 +18,15 @@ from sternpost.remote.login import Login
 from sternpost.render.aws import addons, policies
 from sternpost.render.aws.user_data import USER
 
-from .aws_context import AwsContext
+from ..machine import Machine, NodeState
 from .backup_bucket import BackupBucket, BackupBucketArgs
 from .boot_store import BootStore, BootStoreArgs
+from .context import AwsContext
 from .dns import Dns, DnsArgs
 from .durable_node import DurableNode, DurableNodeArgs
 from .image import choose_image
 from .launch import Fleet
 from .load_balancer import LoadBalancer, LoadBalancerArgs
-from .machine import Machine, NodeState
 from .network import Network, NetworkArgs
 from .security_groups import SecurityGroups, SecurityGroupsArgs
 from .worker_pool import WorkerPool, WorkerPoolArgs
@@ -136,7 +136,7 @@ class AwsMachines(pulumi.ComponentResource):
                 permissions=permissions,
                 load_balancer=balancer,
             )
-            self._add_machine(member, args)
+            self._add_machine(args)
             self.etcd_names[name] = [f"{name}.{domain}", *shared_names]
         addresses = {name: self.machines[name].address for name in stack.etcd.active_members}
         Dns(stack.name, DnsArgs(context, self._network.vpc_id, domain, addresses), self._child)
@@ -178,7 +178,7 @@ class AwsMachines(pulumi.ComponentResource):
                 instance_tags={policies.cluster_tag(stack.name): "owned"},
                 depends_on=token,
             )
-            self._add_machine(node, args)
+            self._add_machine(args)
 
     def _add_token_parameter(self) -> pulumi.Resource:
         store = self._fleet.store
@@ -189,7 +189,7 @@ class AwsMachines(pulumi.ComponentResource):
         made: pulumi.Resource = parameter
         return made
 
-    def _add_machine(self, entry: Node, args: DurableNodeArgs) -> None:
+    def _add_machine(self, args: DurableNodeArgs) -> None:
         node = DurableNode(f"{self._stack.name}-{args.node}", args, self._child)
         bastion, region = self._bastion, self._context.account.region
         jump = self._login(bastion, bastion.public_address or bastion.address, None) if bastion else None
@@ -198,12 +198,11 @@ class AwsMachines(pulumi.ComponentResource):
             address=node.address,
             login=self._login(node, node.address, jump),
             node_name=node.address.apply(lambda address: private_dns_name(address, region)),
-            generation=entry.generation,
-            offline=entry.offline,
             revision=node.revision,
             remember=node.remember,
             # A group waits for its own routes, volume and listener.
             depends_on=[node.group, *([bastion.group] if bastion else []), *self._firewall.groups.values()],
+            component=node.pulumi_resource_name,
         )
 
     def _login(

@@ -8,8 +8,8 @@ import pulumi_aws as aws
 from sternpost.protocol.boot import BootSettings, Record
 from sternpost.remote.bundle import Bundle
 
-from .aws_context import AwsContext, name_prefix
-from .machine import NodeState
+from ..machine import NodeState
+from .context import AwsContext, name_prefix
 
 
 @dataclass(frozen=True)

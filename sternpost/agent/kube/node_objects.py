@@ -23,11 +23,9 @@ def admit(node_name: str) -> str:
     return tokens.mint(_JOIN_SECONDS, f"for {node_name} to join")
 
 
-def drop_if_of_another_instance(node_name: str) -> bool:
-    from ..aws.instance import identity  # imports botocore
-
+def drop_if_of_another_instance(node_name: str, provider_id: str) -> bool:
     found = api.get("node", node_name)
-    is_stale = bool(found and found["spec"].get("providerID") != identity().provider_id)
+    is_stale = bool(found and found["spec"].get("providerID") != provider_id)
     if is_stale:
         api.kubectl("delete", "node", node_name)
     return is_stale

@@ -9,9 +9,9 @@ import pulumi_aws as aws
 from sternpost.config import kubernetes
 from sternpost.render.aws import policies
 
-from .aws_context import name_prefix
+from ..machine import NodeState
+from .context import name_prefix
 from .launch import Fleet, Launch, LaunchArgs, group_tags
-from .machine import NodeState
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from sternpost.protocol.boot import LAUNCH_HOOK, BootSettings
 from sternpost.render.aws import policies
 from sternpost.render.aws.policies import Statement
 
-from .aws_context import name_prefix
+from ..machine import NodeState
+from .context import name_prefix
 from .launch import Fleet, Launch, LaunchArgs, group_tags
 from .load_balancer import LoadBalancer
-from .machine import NodeState
 
 _BOOT_MINUTES = 15
 

@@ -11,7 +11,7 @@ from sternpost.config.etcd import Etcd
 from sternpost.config.kubernetes import Kubernetes
 from sternpost.render.aws.policies import cluster_tag
 
-from .aws_context import AwsContext, name_prefix
+from .context import AwsContext, name_prefix
 from .network import Network
 
 Rule = dict[str, Any]

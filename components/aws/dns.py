@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pulumi
 import pulumi_aws as aws
 
-from .aws_context import AwsContext
+from .context import AwsContext
 
 
 @dataclass(frozen=True)

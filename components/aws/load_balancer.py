@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pulumi
 import pulumi_aws as aws
 
-from .aws_context import AwsContext
+from .context import AwsContext
 from .network import Network
 
 

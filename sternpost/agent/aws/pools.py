@@ -1,4 +1,4 @@
-"""What a control plane does for the worker pools on AWS."""
+"""Worker pools: how their instances join, and what a control plane does for them."""
 
 import json
 import time
@@ -11,10 +11,10 @@ from ...protocol.messages import Pool
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Json
 from .. import lock, state
-from ..aws import instance
-from ..aws import tokens as parameter
+from ..kube import api, node_objects, tokens, worker
 from ..system import read_file, write_file
-from . import api, nodes, tokens
+from . import instance
+from . import tokens as parameter
 
 _PUBLISHED_AT = state.folder("kubernetes") / "token-published-at"
 _TOKEN_SECONDS, _PUBLISH_SECONDS = 7200, 1800
@@ -23,6 +23,17 @@ _BOOT_SECONDS = 180
 
 def _instance_of(node: Json) -> str:
     return str(node["spec"].get("providerID", "").rpartition("/")[2])
+
+
+def join() -> None:
+    aws = api.settings(state.staged("kubernetes")).aws
+    assert aws
+
+    def attempt() -> bool:
+        worker.join(parameter.fetch(aws))  # read again each time: the last one may have expired
+        return True
+
+    wait_for("this worker to join", attempt, 900, pause=3)
 
 
 def publish_token(*, now: bool = False) -> None:
@@ -46,8 +57,8 @@ def tend() -> None:
         if _instance_of(node) in gone:
             say(f"the instance of {node_name} is gone")
             api.kubectl("delete", "node", node_name, "--ignore-not-found")
-        elif pool and nodes.labels_and_taints_patch(node, pool.labels, pool.taints):
-            nodes.sync_labels_and_taints(node_name, pool.labels, pool.taints)
+        elif pool and node_objects.labels_and_taints_patch(node, pool.labels, pool.taints):
+            node_objects.sync_labels_and_taints(node_name, pool.labels, pool.taints)
 
 
 def _whole(pool: Pool, without: set[str], spare: int = 0) -> list[list[Json]]:
@@ -100,7 +111,7 @@ def roll(pool: Pool, batch_size: int) -> None:
             check = partial(_check_batch, pool, set(map(_instance_of, batch)), ended, held)
             check()
             for node in batch:
-                nodes.drain(node["metadata"]["name"], kube.drain_seconds, recheck=check)
+                node_objects.drain(node["metadata"]["name"], kube.drain_seconds, recheck=check)
                 instance.terminate(_instance_of(node))
                 ended.add(_instance_of(node))
                 api.kubectl("delete", "node", node["metadata"]["name"], "--ignore-not-found")
@@ -113,4 +124,4 @@ def drain_departed(wanted: list[str]) -> None:
     kube = api.settings(state.staged("kubernetes"))
     for node in api.nodes(POOL_LABEL):
         if node["metadata"]["labels"][POOL_LABEL] not in wanted and api.is_node_healthy(node):
-            nodes.drain(node["metadata"]["name"], kube.drain_seconds, recheck=None, for_good=True)
+            node_objects.drain(node["metadata"]["name"], kube.drain_seconds, recheck=None, for_good=True)

@@ -7,7 +7,7 @@ import pulumi_aws as aws
 
 from sternpost.protocol.spec import Store
 
-from .aws_context import AwsContext, name_prefix
+from .context import AwsContext, name_prefix
 
 
 @dataclass(frozen=True)

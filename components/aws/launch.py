@@ -9,9 +9,9 @@ import pulumi_aws as aws
 from sternpost.protocol.boot import BootSettings
 from sternpost.render.aws import policies
 
-from .aws_context import AwsContext, name_prefix
 from .boot_config import BootConfig, BootConfigArgs
 from .boot_store import BootStore
+from .context import AwsContext, name_prefix
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The machine provider for EC2, and its parts."""

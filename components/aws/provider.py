@@ -1,0 +1,33 @@
+"""Machines on EC2, for a stack whose nodes have zones."""
+
+import pulumi
+
+from sternpost.config.stack import Stack
+from sternpost.deployed import Deployed
+from sternpost.protocol import operating_systems
+
+from ..provider import Infrastructure
+from .machines import AwsMachines, AwsMachinesArgs
+
+
+class Ec2:
+    def provide(
+        self, name: str, stack: Stack, deployed: Deployed, opts: pulumi.ResourceOptions
+    ) -> Infrastructure:
+        if not stack.aws:
+            raise pulumi.RunError("the provider Ec2 needs a zone for each node of the stack file")
+        made = AwsMachines(name, AwsMachinesArgs(stack, deployed.image), opts)
+        outputs = {"etcdLoadBalancer": made.etcd_endpoint, "bastion": made.bastion_address}
+        return Infrastructure(
+            made.machines,
+            operating_systems.named(stack.aws.image.os),
+            {key: value for key, value in outputs.items() if value},
+            made.image,
+            etcd_server_names=made.etcd_names,
+            etcd_volume_gib=stack.aws.etcd_volume.size_gib,
+            backup_store=made.backup_store,
+            api_endpoint=made.api_endpoint,
+            addons=made.addons,
+            cloud=made.aws_spec,
+            add_pool=made.add_pool,
+        )

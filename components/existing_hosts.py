@@ -1,0 +1,72 @@
+"""Machines that sternpost does not make: those of the stack file, or those of your own resources."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import pulumi
+
+from sternpost.config.hosts import Node, Ssh
+from sternpost.config.load import checked_node
+from sternpost.config.mistakes import ConfigError
+from sternpost.config.stack import Stack
+from sternpost.deployed import Deployed
+from sternpost.protocol.errors import StepError
+from sternpost.remote.login import Login
+from sternpost.remote.logins import login_of
+
+from .machine import Machine
+from .provider import Infrastructure
+
+
+@dataclass(frozen=True)
+class Host:
+    """The keys that a node's entry would have in the stack file. Any of them may be an Output."""
+
+    host: pulumi.Input[str]  # for SSH
+    host_key: pulumi.Input[str] | None = None
+    address: pulumi.Input[str] | None = None  # the IPv4 address that peers use; default: `host`
+
+
+@dataclass(frozen=True)
+class ExistingHosts:
+    hosts: Mapping[str, Host] = field(default_factory=dict)  # for a stack with `machines: program`
+    api_endpoint: pulumi.Input[str] | None = None  # host:port; default: `kubernetes.endpoint`
+
+    def provide(
+        self, name: str, stack: Stack, deployed: Deployed, opts: pulumi.ResourceOptions
+    ) -> Infrastructure:
+        if unused := sorted(self.hosts.keys() - {node for node, one in stack.nodes.items() if not one.host}):
+            raise pulumi.RunError(
+                f"the program gives a host for {', '.join(unused)}; in the stack file, set "
+                "`machines: program`, and name each such node with no `host`"
+            )
+        machines = {
+            node: Machine(node, entry.address or "", _login(stack.ssh, entry))
+            for node, entry in stack.nodes.items()
+            if entry.host
+        }
+        for node, host in self.hosts.items():
+            machines[node] = _machine(node, host, stack.nodes[node], stack.ssh)
+        return Infrastructure(machines, api_endpoint=self.api_endpoint)
+
+
+def _login(ssh: Ssh, entry: Node) -> Login:
+    try:
+        return login_of(ssh, entry)
+    except StepError as error:
+        raise pulumi.RunError(str(error)) from None
+
+
+def _machine(name: str, host: Host, entry: Node, ssh: Ssh) -> Machine:
+    def complete(given: dict[str, object]) -> Node:
+        try:
+            return checked_node(name, given | {"port": entry.port, "user": entry.user}, ssh)
+        except ConfigError as error:
+            raise pulumi.RunError(str(error)) from None
+
+    node = pulumi.Output.all(host=host.host, hostKey=host.host_key, address=host.address).apply(complete)
+    # Not from `node`: a host key that its provider calls secret would hide every spec from the preview.
+    address = pulumi.Output.all(host.address or host.host, pulumi.Output.unsecret(node)).apply(
+        lambda known: str(known[1].address)
+    )
+    return Machine(name, address, node.apply(lambda known: _login(ssh, known)))

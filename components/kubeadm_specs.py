@@ -1,0 +1,71 @@
+"""What each Kubernetes node is sent: its spec, and its secrets."""
+
+from dataclasses import dataclass
+
+import pulumi
+
+from sternpost.config.kubernetes import Kubernetes, Worker, WorkerPool
+from sternpost.protocol.spec import CloudSpec, Spec
+from sternpost.render import node as render
+from sternpost.render.host_settings import HostSettings
+
+from .machine import Machine
+from .pki import Pair, Pki
+
+Secrets = dict[str, pulumi.Output[str]]
+
+
+def node_name(machine: Machine) -> pulumi.Input[str]:
+    return machine.name if machine.node_name == "" else machine.node_name
+
+
+@dataclass(frozen=True)
+class NodeSpecs:
+    settings: Kubernetes
+    host_settings: HostSettings
+    pki: Pki
+    endpoint: pulumi.Output[str]
+    etcd_endpoints: pulumi.Input[list[str]]
+    cloud: pulumi.Input[CloudSpec] | None
+
+    def spec(
+        self, name: str, entry: Worker | WorkerPool, machine: Machine | None = None
+    ) -> pulumi.Output[Spec]:
+        settings, shared = self.settings, self.host_settings
+        facts = pulumi.Output.all(
+            owner=self.pki.owner,
+            endpoint=self.endpoint,
+            ca_cert=self.pki.kubernetes_ca.cert,
+            etcd_endpoints=self.etcd_endpoints if name in settings.control_planes else [],
+            cloud=self.cloud,
+        )
+        place = {"node_name": node_name(machine), "address": machine.address} if machine else {}
+        spec = pulumi.Output.all(facts, place).apply(
+            lambda known: render.node(
+                shared, settings, render.ClusterFacts(**known[0]), name=name, entry=entry, **known[1]
+            )
+        )
+        not_in_spec = {"addons", "network", "workers", "control_planes"}
+        is_secret = shared.secret_values and shared.holds_secret(
+            [settings.model_dump(exclude=not_in_spec), entry.model_dump(), shared.mirrors.model_dump()]
+        )
+        return pulumi.Output.secret(spec) if is_secret else spec
+
+    def worker_secrets(self) -> Secrets:
+        settings, shared = self.settings, self.host_settings
+        inside = [settings.pod_subnet, settings.service_subnet, ".svc", f".{settings.dns_domain}"]
+        text = self.endpoint.apply(
+            lambda endpoint: shared.proxy_environment([endpoint.rpartition(":")[0], *inside])
+        )
+        return {"proxy.env": pulumi.Output.secret(text)} if shared.proxy else {}
+
+    def control_plane_secrets(self, etcd_ca: pulumi.Output[str], etcd_client: Pair) -> Secrets:
+        secrets = self.pki.control_plane_secrets()
+        if not self.settings.encrypt_secrets:
+            del secrets["encryption.yaml"]
+        etcd = {
+            "etcd-ca.crt": etcd_ca,
+            "etcd-client.crt": etcd_client.cert,
+            "etcd-client.key": etcd_client.key,
+        }
+        return secrets | etcd | self.worker_secrets()

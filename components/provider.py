@@ -1,0 +1,52 @@
+"""Where a cluster's machines come from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import pulumi
+
+from sternpost.config.kubernetes import Addon
+from sternpost.config.stack import Stack
+from sternpost.deployed import Deployed
+from sternpost.protocol.operating_systems import DEBIAN, OperatingSystem
+from sternpost.protocol.spec import CloudSpec, Store
+
+from .machine import AddPool, Machine
+
+
+@dataclass(frozen=True)
+class Infrastructure:
+    """What a provider made. Only `machines` is needed."""
+
+    machines: Mapping[str, Machine]  # one for each of `Stack.nodes`
+    os: OperatingSystem = DEBIAN
+    outputs: Mapping[str, object] = field(default_factory=dict)  # more outputs for the stack
+    image: pulumi.Input[dict[str, str]] | None = None  # comes back in the next run's `deployed.image`
+
+    etcd_server_names: Mapping[str, Sequence[pulumi.Input[str]]] = field(default_factory=dict)
+    etcd_volume_gib: int | None = None  # if each member mounts a volume of its own for the data
+    backup_store: pulumi.Input[Store] | None = None  # unless `etcd.backup` names one
+
+    api_endpoint: pulumi.Input[str] | None = None  # host:port; default: `kubernetes.endpoint`
+    addons: Mapping[str, Addon] = field(default_factory=dict)
+    cloud: pulumi.Input[CloudSpec] | None = None
+    add_pool: AddPool | None = None
+
+
+class MachineProvider(Protocol):
+    def provide(
+        self, name: str, stack: Stack, deployed: Deployed, opts: pulumi.ResourceOptions
+    ) -> Infrastructure:
+        """Called once the edit has passed the refusals. `opts` makes a resource a child of the cluster."""
+
+
+def default_provider(stack: Stack) -> MachineProvider:
+    # Both import this file, and pulumi_aws is slow to import.
+    if stack.aws:
+        from .aws.provider import Ec2
+
+        return Ec2()
+    from .existing_hosts import ExistingHosts
+
+    return ExistingHosts()

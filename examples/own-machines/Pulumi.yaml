@@ -1,0 +1,6 @@
+name: own-machines
+description: A cluster on machines that another Pulumi provider makes
+runtime:
+  name: python
+  options:
+    virtualenv: .venv

@@ -1,0 +1,17 @@
+"""EC2's answers to the questions in agent/cloud.py."""
+
+from collections.abc import Callable
+
+from . import instance, pools
+
+
+def identity() -> instance.Identity:
+    return instance.identity()
+
+
+def control_plane_chores() -> list[Callable[[], None]]:
+    return [pools.publish_token, pools.tend]
+
+
+def drain_departed_pools(wanted: list[str]) -> None:
+    pools.drain_departed(wanted)

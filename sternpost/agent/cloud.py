@@ -1,0 +1,33 @@
+"""What a node asks of the cloud that it runs in."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from ..protocol.spec import KubernetesSpec
+
+
+class Identity(Protocol):
+    @property
+    def node_name(self) -> str: ...
+    @property
+    def address(self) -> str: ...
+    @property
+    def provider_id(self) -> str: ...
+
+
+class Cloud(Protocol):
+    def identity(self) -> Identity:
+        """This machine's, which a pool's spec cannot hold."""
+
+    def control_plane_chores(self) -> list[Callable[[], None]]: ...
+
+    def drain_departed_pools(self, wanted: list[str]) -> None: ...
+
+
+def of(settings: KubernetesSpec) -> Cloud | None:
+    """None on a machine that sternpost knows only by its address."""
+    if not settings.aws:
+        return None
+    from .aws import cloud  # late, as it imports botocore and the modules that import this one
+
+    return cloud

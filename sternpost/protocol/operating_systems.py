@@ -1,0 +1,43 @@
+"""All that differs between the operating systems that a host can run."""
+
+from dataclasses import dataclass
+
+Command = tuple[str, ...]
+
+# Every system has it on the PATH: as a package, or through `OperatingSystem.python_extension`.
+PYTHON = "python3"
+OLDEST_PYTHON = (3, 11)
+
+
+@dataclass(frozen=True)
+class OperatingSystem:
+    trusted_certificate: str  # where a CA goes, for `update_trust` to find it
+    update_trust: Command = ("update-ca-certificates",)
+    package_manager: str = ""  # empty where the image must bring all programs
+    update_packages: Command = ()
+    install_packages: Command = ()
+    reboot_file: str = "/run/reboot-required"  # exists when an update wants a reboot
+    reboot_query: Command = ()  # or this prints `reboot_answer`
+    reboot_answer: str = ""
+    python_extension: str = ""  # the system extension that brings Python to an image without it
+
+
+_APT = ("env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", "apt-get", "--quiet", "--yes")
+
+DEBIAN = OperatingSystem(  # and Ubuntu
+    trusted_certificate="/usr/local/share/ca-certificates/sternpost.crt",
+    package_manager="apt-get",
+    update_packages=(*_APT, "update"),
+    install_packages=(*_APT, "install", "--no-install-recommends"),
+)
+FLATCAR = OperatingSystem(
+    trusted_certificate="/etc/ssl/certs/sternpost.pem",
+    reboot_query=("update_engine_client", "-status"),
+    reboot_answer="UPDATED_NEED_REBOOT",
+    python_extension="python",
+)
+
+
+def named(name: str) -> OperatingSystem:
+    """By the ID in os-release, or an image's `os` in the stack file."""
+    return FLATCAR if name == "flatcar" else DEBIAN

@@ -1,0 +1,62 @@
+"""The plans that the components state: which resource is which node's step, and what goes first."""
+
+from dataclasses import dataclass
+
+from ..protocol import steps
+from ..protocol.codec import decode
+from ..protocol.plan import COMMAND, Plan, PlannedNode, Turn
+from . import unplanned
+from .preview import Step
+from .settings import Edit
+
+_IN_TABLE = {step.name for step in steps.ALL}
+
+
+@dataclass(frozen=True)
+class Plans:
+    nodes: list[PlannedNode]  # a node is here more than once if several plans name it
+    order: list[Turn]
+    intents: set[str]
+
+    @classmethod
+    def of(cls, changes: list[Step], edit: Edit) -> "Plans":
+        carriers = sorted(filter(_is_plan, changes), key=lambda step: step.component != "EtcdCluster")
+        new = [decode(Plan, step.new_state.stdin) for step in carriers if step.new_state.stdin]
+        old = [decode(Plan, step.old_state.stdin) for step in carriers if step.old_state.stdin]
+        named = {name for plan in (*new, *old) for node in plan.nodes for name in node.steps.values()}
+        plans = [*new, *old, unplanned.infer([step for step in changes if step.name not in named], edit)]
+        turns: dict[tuple[str, str], Turn] = {}
+        for turn in (turn for plan in plans for turn in plan.order):
+            turns.setdefault((turn.action, turn.role), turn)
+        return cls(
+            [node for plan in plans for node in plan.nodes],
+            # Joins wait for no health gate, so they come first whichever component has them.
+            sorted(turns.values(), key=lambda turn: (turn.action != "join", turn.is_last)),
+            {plan.intent for plan in plans},
+        )
+
+    def intent_in(self, changes: list[Step]) -> Step | None:
+        """The command whose nonce reruns the steps for the whole cluster, if it runs."""
+        return next((step for step in changes if step.is_command and step.name in self.intents), None)
+
+    def known(self, changes: list[Step]) -> set[str]:
+        """The URNs of the commands that the components are known to make."""
+        named = {name for node in self.nodes for name in node.steps.values()} | self.intents
+        return {
+            step.urn
+            for step in changes
+            if step.is_cluster_command
+            # No command does anything when it is deleted.
+            and (step.name in named or step.op == "delete" or _is_plan(step) or _runs(step) in _IN_TABLE)
+        }
+
+
+def _runs(step: Step) -> str:
+    return str(step.new_state.inputs.get("create")).rpartition(" ")[2]
+
+
+def _is_plan(step: Step) -> bool:
+    return step.is_cluster_command and COMMAND in (
+        step.old_state.inputs.get("create"),
+        step.new_state.inputs.get("create"),
+    )
