@@ -85,8 +85,7 @@ def choose(proposal: Proposal, offers: Offers) -> Choice:
                 why = f"the store of {name} no longer lists the {gone}, which holds more than the {best}"
                 return Choice(refusal=why, commands=[restore_command()])
         if any(offer.forked for offer in offers.values()):
-            why = f"epoch {proposal.base.epoch} kept running after the later {best}"
-            why += ", and each has writes that the other lacks"
+            why = f"epoch {proposal.base.epoch} kept running after the later {best}; each lacks writes"
             resorts = sorted({offer.last_resort for offer in offers.values()} - {""})
             return Choice(refusal=why, commands=[restore_command(name) for name in [best.name, *resorts]])
     if is_free_choice(proposal) and best.kind == "survivor":
