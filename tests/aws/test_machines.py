@@ -13,7 +13,7 @@ import yaml
 from pulumi.runtime import rpc
 from pulumi.runtime.mocks import MockMonitor
 
-from components import aws_machines
+from components.aws import machines as aws_machines
 from components.aws.network import subnet_ranges
 from components.machine import NodeState
 from sternpost.config.stack import Stack
