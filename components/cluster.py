@@ -3,20 +3,21 @@
 import json
 import time
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import pulumi
 from pulumi_command import local
 
-from sternpost.config.changes import ENDPOINT, address_refusal, refusals
+from sternpost.config.changes import refusals
 from sternpost.config.hosts import Node
 from sternpost.config.load import Loaded
+from sternpost.config.stack import Stack
 from sternpost.deployed import Deployed, successor
-from sternpost.protocol.operating_systems import FLATCAR
 from sternpost.remote.logins import login_of
 from sternpost.render.host_settings import HostSettings
 
+from . import addresses
 from .etcd_cluster import EtcdCluster, EtcdClusterArgs
 from .kubeadm_cluster import EtcdAccess, KubeadmCluster, KubeadmClusterArgs
 from .pki import Pair, Pki, PkiArgs
@@ -30,6 +31,20 @@ class ClusterArgs:
     provider: MachineProvider | None = None  # default: the one that the stack file calls for
 
 
+def _provide(
+    name: str, provider: MachineProvider, stack: Stack, deployed: Deployed, opts: pulumi.ResourceOptions
+) -> Infrastructure:
+    made = provider.provide(name, stack, deployed, opts)
+    if missing := sorted(stack.nodes.keys() - made.machines.keys()):
+        fix = "the provider in ClusterArgs must give one for each node, offline and retired ones too"
+        raise pulumi.RunError(f"the program gives no machine for {', '.join(missing)}; {fix}")
+    for node, entry in stack.nodes.items():
+        # The refusals and the report count the nodes that are down by the stack file.
+        if made.machines[node].offline and not entry.offline:
+            raise pulumi.RunError(f"the machine of {node} is offline; say so in the stack file too")
+    return made
+
+
 class Cluster(pulumi.ComponentResource):
     def __init__(self, name: str, args: ClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         stack, normalized = args.config.stack, args.config.normalized
@@ -37,16 +52,18 @@ class Cluster(pulumi.ComponentResource):
             raise pulumi.RunError("\n".join(["this change is refused:", *refused]))
         super().__init__("sternpost:index:Cluster", name, None, opts)
         self._stack, self._child = stack, pulumi.ResourceOptions(parent=self)
-        self._record = successor(args.deployed, stack, normalized, int(time.time()))
         # It does nothing, but puts the changed settings into every preview, for `sternpost report`.
         local.Command(
             f"{name}-settings", create="true", stdin=json.dumps(normalized, indent=1), opts=self._child
         )
 
-        self._made = self._provide(name, args.provider or default_provider(stack), args.deployed)
+        made = _provide(name, args.provider or default_provider(stack), stack, args.deployed, self._child)
+        self._made, self._addresses = addresses.guard(made, stack, args.deployed)
+        generations = {node: machine.generation for node, machine in made.machines.items()}
+        self._record = successor(args.deployed, stack, normalized, int(time.time()), generations)
         secrets = tuple(args.config.secret_values)
         self._host_settings = HostSettings(
-            stack.name, stack.mirrors, stack.proxy, stack.upkeep, self._made.os is FLATCAR, secrets
+            stack.name, stack.mirrors, stack.proxy, stack.upkeep, made.os == "flatcar", secrets
         )
         pki_args = PkiArgs(
             stack.pki,
@@ -66,34 +83,6 @@ class Cluster(pulumi.ComponentResource):
         #: What a program exports. `deployed` and `operations` must keep these names.
         self.outputs = self._outputs([end.stdout for end in ends])
         self.register_outputs({})
-
-    def _provide(self, name: str, provider: MachineProvider, deployed: Deployed) -> Infrastructure:
-        made = provider.provide(name, self._stack, deployed, self._child)
-        if missing := sorted(self._stack.nodes.keys() - made.machines.keys()):
-            raise pulumi.RunError(
-                f"the program gives no machine for {', '.join(missing)}; pass a provider in ClusterArgs"
-            )
-        self._addresses: dict[str, pulumi.Output[str]] = {}
-        if not (self._stack.machines or deployed.addresses):
-            return made
-
-        def unmoved(key: str, address: pulumi.Input[str]) -> pulumi.Output[str]:
-            """The settings do not hold these addresses, so a change is refused as soon as it is known."""
-
-            def check(known: str) -> str:
-                if refused := address_refusal(key, deployed.address_of(key), known):
-                    raise pulumi.RunError(f"this change is refused:\n{refused}")
-                return known
-
-            self._addresses[key] = pulumi.Output.from_input(address).apply(check)
-            return self._addresses[key]
-
-        machines = {
-            node: replace(made.machines[node], address=unmoved(node, made.machines[node].address))
-            for node in self._stack.nodes
-        }
-        endpoint = made.api_endpoint and unmoved(ENDPOINT, made.api_endpoint)
-        return replace(made, machines=machines, api_endpoint=endpoint)
 
     def _etcd(self, name: str) -> EtcdCluster:
         args = EtcdClusterArgs(

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 import pulumi
 
+from sternpost.config import from_program
 from sternpost.config.hosts import Node, Ssh
-from sternpost.config.load import checked_node
-from sternpost.config.mistakes import ConfigError
 from sternpost.config.stack import Stack
 from sternpost.deployed import Deployed
 from sternpost.protocol.errors import StepError
 from sternpost.remote.login import Login
 from sternpost.remote.logins import login_of
 
+from .addresses import checking
 from .machine import Machine
 from .provider import Infrastructure
 
@@ -46,7 +46,9 @@ class ExistingHosts:
             if entry.host
         }
         for node, host in self.hosts.items():
-            machines[node] = _machine(node, host, stack.nodes[node], stack.ssh)
+            if not isinstance(host, Host):
+                raise pulumi.RunError(f"the program's host for {node} must be a Host, as in Host(address)")
+            machines[node] = _machine(node, host, stack, deployed)
         return Infrastructure(machines, api_endpoint=self.api_endpoint)
 
 
@@ -57,16 +59,19 @@ def _login(ssh: Ssh, entry: Node) -> Login:
         raise pulumi.RunError(str(error)) from None
 
 
-def _machine(name: str, host: Host, entry: Node, ssh: Ssh) -> Machine:
-    def complete(given: dict[str, object]) -> Node:
-        try:
-            return checked_node(name, given | {"port": entry.port, "user": entry.user}, ssh)
-        except ConfigError as error:
-            raise pulumi.RunError(str(error)) from None
+def _machine(name: str, host: Host, stack: Stack, deployed: Deployed) -> Machine:
+    entry = stack.nodes[name]
+    is_left_out = entry.offline or name in stack.etcd.members.keys() - stack.etcd.active_members.keys()
 
-    node = pulumi.Output.all(host=host.host, hostKey=host.host_key, address=host.address).apply(complete)
-    # Not from `node`: a host key that its provider calls secret would hide every spec from the preview.
+    def complete(given: dict[str, object], is_secret: bool) -> Node:
+        given = {key: value for key, value in given.items() if value}
+        if is_left_out:  # a machine that is stopped may have no address
+            given.setdefault("host", deployed.address_of(name))
+        return from_program.node(name, given | {"port": entry.port, "user": entry.user}, stack.ssh, is_secret)
+
+    node = checking(pulumi.Output.all(host=host.host, hostKey=host.host_key, address=host.address), complete)
+    # As secret as what it came from: a secret host key must not hide every spec from the preview.
     address = pulumi.Output.all(host.address or host.host, pulumi.Output.unsecret(node)).apply(
         lambda known: str(known[1].address)
     )
-    return Machine(name, address, node.apply(lambda known: _login(ssh, known)))
+    return Machine(name, address, node.apply(lambda known: _login(stack.ssh, known)))

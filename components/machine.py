@@ -17,7 +17,7 @@ class Machine:
     login: pulumi.Input[Login]
     node_name: pulumi.Input[str] = ""  # in Kubernetes; default: the name
     generation: int = 1  # raising this, or the node's own in the settings, runs the node's steps again
-    offline: bool = False  # likewise, either one leaves the node out
+    offline: bool = False  # either this, or the node's own, leaves the node out
     # For a machine that its group replaces: what /etc/sternpost/machine-revision must hold.
     revision: pulumi.Input[str] | None = None
     # Stores what a replacement of this machine boots from.

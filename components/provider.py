@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 import pulumi
 
 from sternpost.config.kubernetes import Addon
 from sternpost.config.stack import Stack
 from sternpost.deployed import Deployed
-from sternpost.protocol.operating_systems import DEBIAN, OperatingSystem
 from sternpost.protocol.spec import CloudSpec, Store
 
 from .machine import AddPool, Machine
@@ -20,7 +19,7 @@ class Infrastructure:
     """What a provider made. Only `machines` is needed."""
 
     machines: Mapping[str, Machine]  # one for each of `Stack.nodes`
-    os: OperatingSystem = DEBIAN
+    os: Literal["debian", "flatcar"] = "debian"  # or a system like it, such as Ubuntu
     outputs: Mapping[str, object] = field(default_factory=dict)  # more outputs for the stack
     image: pulumi.Input[dict[str, str]] | None = None  # comes back in the next run's `deployed.image`
 

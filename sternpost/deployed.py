@@ -1,5 +1,6 @@
 """What a run remembers for the next. A program sees no earlier state, so this is a stack output."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .config.changes import ENDPOINT
@@ -49,7 +50,13 @@ def _hosts(settings: Json) -> dict[str, Json]:
     }
 
 
-def successor(before: Deployed, stack: Stack, settings: Json, now: int) -> Deployed:
+def successor(
+    before: Deployed,
+    stack: Stack,
+    settings: Json,
+    now: int,
+    machine_generations: Mapping[str, int] | None = None,
+) -> Deployed:
     """The same as `before` unless something changed or is due, so that a preview stays empty."""
     lifetime, margin = stack.pki.validity_days * _DAY, stack.pki.renew_before_days * _DAY
     is_due = now >= before.expires_at - margin or before.expires_at - before.issued_at != lifetime
@@ -57,8 +64,9 @@ def successor(before: Deployed, stack: Stack, settings: Json, now: int) -> Deplo
 
     tickets = {}
     for name, worker in (stack.kubernetes.workers if stack.kubernetes else {}).items():
+        generation = worker.generation + (machine_generations or {}).get(name, 1) - 1
         machine, old = (
-            digest(worker.host, worker.generation, worker.offline),
+            digest(worker.host, generation, worker.offline),
             before.join_tickets.get(name, ""),
         )
         tickets[name] = old if old.startswith(machine) else f"{machine}-{now}"

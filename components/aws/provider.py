@@ -4,7 +4,6 @@ import pulumi
 
 from sternpost.config.stack import Stack
 from sternpost.deployed import Deployed
-from sternpost.protocol import operating_systems
 
 from ..provider import Infrastructure
 from .machines import AwsMachines, AwsMachinesArgs
@@ -20,7 +19,7 @@ class Ec2:
         outputs = {"etcdLoadBalancer": made.etcd_endpoint, "bastion": made.bastion_address}
         return Infrastructure(
             made.machines,
-            operating_systems.named(stack.aws.image.os),
+            "flatcar" if stack.aws.image.os == "flatcar" else "debian",
             {key: value for key, value in outputs.items() if value},
             made.image,
             etcd_server_names=made.etcd_names,

@@ -31,7 +31,8 @@ def report(
         if file and stack:
             raise StepError("give a preview's file or --stack, not both")
         result = review(_read(file)) if file else _preview(stack)
-    typer.echo(json.dumps(asdict(result), indent=2) if as_json else markdown(result).rstrip())
+    shown = {key: value for key, value in asdict(result).items() if key != "order"}
+    typer.echo(json.dumps(shown, indent=2) if as_json else markdown(result).rstrip())
     raise typer.Exit(result.exit_status)
 
 

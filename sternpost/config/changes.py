@@ -63,6 +63,7 @@ class Edit:
 def _fixed_settings(edit: Edit) -> Iterator[str]:
     keys = ["name", *(f"{block}.{key}" for block in FIXED if edit.in_both(block) for key in FIXED[block])]
     unused = {"aws.apiLoadBalancer": not edit.in_both("kubernetes"), "aws.vpcCidr": edit.in_both("aws.vpc")}
+    unused[ENDPOINT] = any(edit.values("machines")) and not edit.in_both(ENDPOINT)  # see `address_refusal`
     for key in filter(edit.changed, keys):
         if not unused.get(key):
             yield edit.cannot(key, f" in a cluster that exists; {NEW_STACK}")
@@ -131,13 +132,14 @@ def _moved_nodes(edit: Edit) -> Iterator[str]:
                     yield edit.cannot(key, f" under one name; {_NEW_NAME}")
 
 
-def address_refusal(key: str, old: str | None, new: str) -> str | None:
+def address_refusal(key: str, old: str | None, new: str, is_secret: bool) -> str | None:
     """The same rules, for an address that the program gives: a node's by its name, or the API's."""
     if old in (None, SECRET, new):
         return None
+    change = "cannot change" if is_secret else f"cannot go from {old} to {new}"
     if key == ENDPOINT:
-        return f"The API's endpoint cannot go from {old} to {new} in a cluster that exists; {NEW_STACK}."
-    return f"The address of {key} cannot go from {old} to {new} under one name; {_NEW_NAME}."
+        return f"The API's endpoint {change} in a cluster that exists; {NEW_STACK}."
+    return f"The address of {key} {change} under one name; {_NEW_NAME}."
 
 
 def _members(edit: Edit) -> Iterator[str]:

@@ -13,7 +13,6 @@ from ..aliases import keeps_old_names
 from . import checks, stackfile
 from .base import LENIENT, Key
 from .blocks import NAMESPACE, TOP_LEVEL_KEYS, Blocks, pick, split
-from .hosts import Node, Ssh
 from .mistakes import ConfigError, describe, explain, show, value_at
 from .secrets import FREE_FORM, leaves, normalize
 from .stack import MAX_NAME_LENGTH, Stack
@@ -93,21 +92,6 @@ def load_program_config(
                 if isinstance(value, str) and (len(key) == 1 or FREE_FORM.match(".".join(key)))
             ]
     return _check(blocks, stack_name, secret, hidden, warnings)
-
-
-def checked_node(name: str, given: Mapping[str, object], ssh: Ssh) -> Node:
-    """A host that the program gives, held to the rules for one in the stack file."""
-    try:
-        node = Node.model_validate(dict(given))
-    except ValidationError as error:
-        found = explain(error.errors(), [])
-        raise ConfigError(*(f"The program's host for {name}: {mistake}" for mistake in found)) from None
-    if node.address is None:
-        raise ConfigError(f"The program's host for {name} is a name; give its IPv4 `address` too.")
-    if not (node.host_key or ssh.known_hosts_file or ssh.accept_unknown_host_keys):
-        fix = "give it, or set ssh.knownHostsFile or ssh.acceptUnknownHostKeys"
-        raise ConfigError(f"The program's host for {name} has no `host_key`; {fix}.")
-    return node
 
 
 def _compact(value: object) -> str:

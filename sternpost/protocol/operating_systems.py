@@ -39,5 +39,5 @@ FLATCAR = OperatingSystem(
 
 
 def named(name: str) -> OperatingSystem:
-    """By the ID in os-release, or an image's `os` in the stack file."""
+    """By the ID in os-release."""
     return FLATCAR if name == "flatcar" else DEBIAN

@@ -47,9 +47,10 @@ def _judge(step: Step, goes_with_its_component: bool) -> Judgement:
         return None
     if step.is_command and step.component == "Addons":
         return _addon(step)
-    if package == "tls" and step.component:
+    is_ours = step.component not in ("", "Cluster")  # there, a provider of the user's puts its resources
+    if package == "tls" and is_ours:
         return _key(step, goes_with_its_component)
-    if package == "aws" and module in _AWS_SERVICES and step.component:
+    if package == "aws" and module in _AWS_SERVICES and is_ours:
         return _aws(step, goes_with_its_component)
     if step.is_removal:
         return "destructive", f"The report does not understand this, and it is {_PAST[step.op]}."

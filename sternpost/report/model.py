@@ -1,4 +1,4 @@
-"""The report itself. Its fields are also the keys of `sternpost report --json`."""
+"""The report itself. Its fields, but for `order`, are also the keys of `sternpost report --json`."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal

@@ -46,9 +46,12 @@ class Plans:
             step.urn
             for step in changes
             if step.is_cluster_command
-            # No command does anything when it is deleted.
-            and (step.name in named or step.op == "delete" or _is_plan(step) or _runs(step) in _IN_TABLE)
+            and (step.name in named or _is_only_forgotten(step) or _is_plan(step) or _runs(step) in _IN_TABLE)
         }
+
+
+def _is_only_forgotten(step: Step) -> bool:
+    return step.op == "delete" and not step.old_state.inputs.get("delete")
 
 
 def _runs(step: Step) -> str:

@@ -12,7 +12,7 @@ from sternpost.deployed import Deployed
 from sternpost.protocol.codec import decode
 
 from ..config.samples import GONE, edited
-from .mocked import CONFIG, changed, commands, declare
+from .mocked import CONFIG, NOW, changed, commands, declare
 
 BLOCKS = {"etcd.members": CONFIG["etcd"]["members"]} | {
     f"kubernetes.{role}": CONFIG["kubernetes"][role] for role in ("controlPlanes", "workers")
@@ -60,8 +60,11 @@ def test_the_command_line_can_reach_them():
 @pytest.mark.parametrize("first_run", [own, declare], ids=["from the program", "from the stack file"])
 def test_an_address_cannot_move_under_one_name(first_run):
     deployed = record_of(first_run)
-    edits = {"kubernetes.endpoint": deployed.settings["kubernetes"]["endpoint"]}
+    edits = {}
     own(edits, deployed)
+    declare(deployed=deployed)
+    with pytest.raises(pulumi.RunError, match="endpoint cannot go from"):
+        own({"kubernetes.endpoint": "192.0.2.99:6443"}, deployed, endpoint=None)
     with pytest.raises(pulumi.RunError, match=r"etcd-b cannot go from 192\.0\.2\.12 to 192\.0\.2\.99"):
         own(edits, deployed, addresses=ADDRESSES | {"etcd-b": "192.0.2.99"})
     with pytest.raises(pulumi.RunError, match=r"endpoint cannot go from 192\.0\.2\.10:6443"):
@@ -75,6 +78,27 @@ def test_nor_on_its_way_back_into_the_stack_file():
         declare({"kubernetes.workers.w-1.host": "192.0.2.99"}, deployed=deployed)
 
 
+def test_an_endpoint_is_read_as_the_stack_files_is():
+    assert own(endpoint="192.0.2.10\n")["k8s-w-1-stage"].given["kubernetes"]["endpoint"] == "192.0.2.10:6443"
+
+
+def test_a_stopped_machine_that_is_offline_keeps_its_address():
+    declared = own(
+        {"etcd.members.etcd-a.offline": True}, record_of(own), addresses=ADDRESSES | {"etcd-a": ""}
+    )
+    assert declared["etcd-etcd-b-stage"].given["etcd"]["members"]["etcd-a"] == "192.0.2.11"
+
+
+@pytest.mark.parametrize("address", ["192.0.2.99", "192.0.2.99 hush"])
+def test_a_secret_address_is_in_no_message(address):
+    def secretly():
+        return provider(ADDRESSES | {"w-1": pulumi.Output.secret(address)})
+
+    with pytest.raises(pulumi.RunError, match="w-1") as error:
+        declare(config=NO_HOSTS, deployed=record_of(own), provider=secretly)
+    assert "192.0.2" not in str(error.value)
+
+
 def test_a_downgrade_is_refused_before_the_provider_is_asked():
     with pytest.raises(pulumi.RunError, match="downgrade"):
         declare({"etcd.version": "3.7.1"}, config=NO_HOSTS, deployed=record_of(own), provider=object)
@@ -83,13 +107,13 @@ def test_a_downgrade_is_refused_before_the_provider_is_asked():
 class Raised:
     """A provider that says by itself that a machine is new."""
 
-    def __init__(self, node):
-        self.node = node
+    def __init__(self, node, **changes):
+        self.node, self.changes = node, changes or {"generation": 2}
 
     def provide(self, *arguments):
         made = provider().provide(*arguments)
         return replace(
-            made, machines=made.machines | {self.node: replace(made.machines[self.node], generation=2)}
+            made, machines=made.machines | {self.node: replace(made.machines[self.node], **self.changes)}
         )
 
 
@@ -113,6 +137,13 @@ def test_generation_works_the_same_from_the_settings_and_from_a_machine(key):
         ({"addresses": ADDRESSES | {"w-9": "192.0.2.99"}}, "gives a host for w-9"),
         ({"addresses": ADDRESSES | {"w-1": "vm.example.com"}}, "w-1 is a name; give its IPv4 `address`"),
         ({"addresses": ADDRESSES | {"w-1": "192.0.2.31; reboot"}}, "host for w-1: host"),
+        ({"addresses": ADDRESSES | {"w-1": ""}}, "w-1 is empty"),
+        (
+            {"addresses": ADDRESSES | {"w-1": "192.0.2.21"}},
+            "w-1.* is the machine of kubernetes.controlPlanes.cp-a",
+        ),
+        ({"addresses": ADDRESSES | {"w-1": "10.244.0.5"}}, "podSubnet overlaps kubernetes.workers.w-1"),
+        ({"endpoint": "https://192.0.2.10:6443/x"}, "The program's API endpoint"),
         ({"endpoint": None}, "kubernetes.endpoint is missing"),
         ({"edits": {"ssh.acceptUnknownHostKeys": False}}, "has no `host_key`"),
     ],
@@ -134,3 +165,17 @@ def test_what_the_program_gives_is_checked(given, message):
 def test_the_stack_file_is_checked(edits, message):
     with pytest.raises(ConfigError, match=message):
         load(edited(NO_HOSTS, edits), "test")
+
+
+def test_a_new_machine_gets_a_new_token_at_each_attempt():
+    def ticket(now):
+        declared = declare(config=NO_HOSTS, deployed=deployed, now=now, provider=lambda: Raised("w-1"))
+        return declared["k8s-w-1-join-token"].given["ticket"]
+
+    deployed = record_of(own)
+    assert ticket(NOW + 1) != ticket(NOW + 2)
+
+
+def test_only_the_stack_file_can_leave_a_node_out():
+    with pytest.raises(pulumi.RunError, match="etcd-a is offline; say so in the stack file"):
+        declare(config=NO_HOSTS, provider=lambda: Raised("etcd-a", offline=True))

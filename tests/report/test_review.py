@@ -219,6 +219,7 @@ def test_unchanged_resources_are_no_change(quiet):
         ("delete", "aws:rds/instance:Instance", "database", "Cluster", "destructive"),
         ("update", VOLUME, "of-the-user", "", "disruptive"),
         ("create", "command:remote:Command", "novel", "EtcdCluster", "disruptive"),
+        ("replace", "aws:ec2/instance:Instance", "of-a-provider", "Cluster", "destructive"),
         ("teleport", VOLUME, "volume", "DurableNode", "disruptive"),
     ],
 )
@@ -233,6 +234,14 @@ def test_verdicts(quiet, op, kind, name, component, verdict):
 def test_changes_to_a_pools_group(quiet, key, new, verdict):
     sides = {"oldState": {"inputs": {"maxSize": 4}}, "newState": {"inputs": {"maxSize": 4, key: new}}}
     assert review(add(quiet, "update", GROUP, "group", "WorkerPool", **sides)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("inputs", "verdict"), [({}, "safe"), ({"delete": "kubectl delete ns a"}, "destructive")]
+)
+def test_a_deleted_command_is_harmless_only_if_it_runs_nothing(quiet, inputs, verdict):
+    add(quiet, "delete", COMMAND, "own", "KubeadmCluster", oldState={"inputs": inputs})
+    assert review(quiet).verdict == verdict
 
 
 def test_one_deleted_volume_among_thousands_of_changes_leads(rolling):

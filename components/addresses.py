@@ -1,0 +1,57 @@
+"""Addresses that a program gives are in no stack file, so they get its checks once they are known."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import pulumi
+
+from sternpost.config import from_program
+from sternpost.config.changes import ENDPOINT, address_refusal
+from sternpost.config.stack import Stack
+from sternpost.deployed import Deployed
+from sternpost.protocol.errors import StepError
+
+from .provider import Infrastructure
+
+Given = TypeVar("Given")
+Checked = TypeVar("Checked")
+
+
+def checking(value: pulumi.Output[Given], check: Callable[[Given, bool], Checked]) -> pulumi.Output[Checked]:
+    """`check` is told whether the value is secret. Its StepError ends the run with that message alone."""
+
+    def run(known: list[object]) -> Checked:
+        try:
+            return check(known[0], bool(known[1]))  # type: ignore[arg-type]
+        except StepError as error:
+            raise pulumi.RunError(str(error)) from None
+
+    return pulumi.Output.all(value, value.is_secret()).apply(run)
+
+
+def guard(
+    made: Infrastructure, stack: Stack, deployed: Deployed
+) -> tuple[Infrastructure, pulumi.Input[dict[str, str]]]:
+    """The same machines with checked addresses, and those addresses for the next run's record."""
+    if stack.aws or not (stack.machines or deployed.addresses or made.api_endpoint):
+        return made, {}
+
+    def unmoved(key: str, address: pulumi.Input[str]) -> pulumi.Output[str]:
+        def check(given: str, is_secret: bool) -> str:
+            known = from_program.endpoint(given) if key == ENDPOINT else given
+            if refused := address_refusal(key, deployed.address_of(key), known, is_secret):
+                raise StepError(f"this change is refused:\n{refused}")
+            return known
+
+        return checking(pulumi.Output.from_input(address), check)
+
+    addresses = {name: unmoved(name, made.machines[name].address) for name in stack.nodes}
+    machines = {name: replace(made.machines[name], address=one) for name, one in addresses.items()}
+    if stack.kubernetes and (endpoint := made.api_endpoint or stack.kubernetes.endpoint):
+        addresses[ENDPOINT] = unmoved(ENDPOINT, endpoint)
+    # No step waits for this: one new machine would make every node's files unknown in the preview.
+    together = checking(
+        pulumi.Output.all(**addresses), lambda known, _: from_program.cross_check(stack, known)
+    )
+    return replace(made, machines=machines, api_endpoint=addresses.get(ENDPOINT)), together
