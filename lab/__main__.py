@@ -14,6 +14,7 @@ from . import engine, network, running, smoke
 from .hosts import Host
 from .layout import CHECKOUT
 from .running import LabError
+from .supplies import releases
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PASS_THROUGH = {"ignore_unknown_options": True, "allow_interspersed_args": False}
@@ -41,7 +42,8 @@ def up(stack: Annotated[str, typer.Argument(help="lab or lab-aws")] = "lab") -> 
         raise LabError(f"the lab's stacks are lab and lab-aws, not {stack}")
     running.require_root()
     started = time.monotonic()
-    if running.current_stack() == stack and running.project().stack_file.exists():
+    is_wanted = (running.current_stack(), running.current_versions()) == (stack, releases.chosen())
+    if is_wanted and running.project().stack_file.exists():
         project = running.project()
     else:
         print("Starting the lab.", flush=True)
@@ -138,6 +140,8 @@ def mend(host: str) -> None:
 
 if __name__ == "__main__":
     try:
+        if os.geteuid() == 0:  # later commands go on with the versions that the lab has
+            os.environ.setdefault(releases.VARIABLE, running.current_versions())
         app()
     except (LabError, RuntimeError, TimeoutError) as error:
         sys.exit(f"lab: {error}")

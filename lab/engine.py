@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from .layout import CACHE, CHECKOUT, GATEWAY
 from .plugins.fence import is_simulated_aws
-from .supplies import tools
+from .supplies import releases, tools
 
 PASSPHRASE = "sternpost-lab"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -56,6 +56,7 @@ def environment(home: Path, *, aws_endpoint: str | None = None) -> dict[str, str
         "USER": "lab",
         "LANG": "C.UTF-8",
         "STERNPOST_LAB_CACHE": str(CACHE),
+        releases.VARIABLE: releases.chosen(),
         **{name: os.environ[name] for name in INHERITED if name in os.environ},
         "PULUMI_HOME": str(home / "pulumi"),
         "PULUMI_BACKEND_URL": f"file://{home / 'state'}",

@@ -12,10 +12,11 @@ from dataclasses import replace
 from . import cgroups, engine, network, processes, services, stacks, supplies
 from .hosts import Host, HostSpec
 from .layout import RUN, SSH_KEY
-from .supplies import tools
+from .supplies import releases, tools
 
 KUBECONFIG = RUN / "kubeconfig"
 _STACK = RUN / "stack"
+_VERSIONS = RUN / "versions"
 # The engine's default follows the number of cores, but these steps mostly wait.
 UP = ("up", "--yes", "--skip-preview", "--parallel=64")
 
@@ -36,6 +37,11 @@ def current_stack() -> str | None:
     return _STACK.read_text() if is_alive else None
 
 
+def current_versions() -> str:
+    """The value of LAB_VERSIONS with which the running lab was started."""
+    return _VERSIONS.read_text() if current_stack() and _VERSIONS.exists() else ""
+
+
 def start(stack: str) -> None:
     """The network and its services, with no host yet."""
     require_root()
@@ -44,6 +50,7 @@ def start(stack: str) -> None:
     down()
     RUN.mkdir(mode=0o700, parents=True)
     _STACK.write_text(stack)
+    _VERSIONS.write_text(releases.chosen())
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", SSH_KEY], check=True)
     cgroups.create_parents()
     network.create()

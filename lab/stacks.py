@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from . import supplies
+from . import cgroups, supplies
 from .engine import Secret
 from .hosts import Host
 from .layout import GATEWAY, MIRROR_URL, NETWORK, SSH_KEY
 from .network import OPERATOR_PUBLIC_ADDRESS
 from .services import API_ADDRESS, AWS_URL
+from .supplies import releases
 
 Config = dict[str, Any]
 
@@ -39,7 +40,7 @@ def mirrors() -> Config:
 
 def kubernetes() -> Config:
     versions = supplies.versions()
-    return {
+    settings: Config = {
         "version": versions.kubernetes,
         "versions": {
             "containerd": versions.containerd,
@@ -62,6 +63,12 @@ def kubernetes() -> Config:
         "kubeProxy": {"conntrack": {"maxPerCore": 0}},
         "containerd": '[plugins."io.containerd.cri.v1.runtime"]\nrestrict_oom_score_adj = true\n',
     }
+    if releases.is_current() and not cgroups.is_unified():
+        # The hosts get this machine's cgroup v1, which Kubernetes takes from 1.35 on only when told to.
+        ignored = ["--ignore-preflight-errors=SystemVerification"]
+        settings["kubelet"]["failCgroupV1"] = False
+        settings["extraArgs"] = {step: [*ignored] for step in ("init", "join", "controlPlaneJoin", "upgrade")}
+    return settings
 
 
 def s3_store(prefix: str) -> Config:

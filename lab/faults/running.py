@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..layout import CHECKOUT
 from ..running import LabError, require_root
-from ..supplies import debian, system, tools
+from ..supplies import releases, system
 from .plans import plan
 from .schedule import Result
 
@@ -22,7 +22,7 @@ _LONGEST_SCHEDULE = 900
 def run_all(seeds: Iterable[int], jobs: int, without_fix: str = "") -> Iterator[Result]:
     require_root()
     system.ensure_system_packages()
-    programs, version = tools.program("etcd").parent, debian.upstream_version(tools.etcd(), "etcd-server")
+    programs, version = releases.etcd().programs(), releases.etcd().version
 
     seeds, folder = list(seeds), Path(tempfile.mkdtemp(prefix="faults"))
     (folder / "world").mkdir()  # each mounts its own here

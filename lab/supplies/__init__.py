@@ -1,8 +1,9 @@
 """Fetches and builds all that the lab needs, once, into its cache."""
 
 from dataclasses import dataclass
+from functools import partial
 
-from . import charts, debian, downloads, images, packages, tools
+from . import charts, downloads, images, packages, releases, tools
 from .cache import in_parallel
 from .system import ensure_system_packages
 
@@ -10,41 +11,39 @@ from .system import ensure_system_packages
 @dataclass(frozen=True)
 class Versions:
     kubernetes: str
-    older_kubernetes: str
     etcd: str
-    older_etcd: str
     containerd: str
     runc: str
-    bookworm_runc: str  # the other needs a newer C library than bookworm has
     cni_plugins: str
     helm: str
 
 
 def versions() -> Versions:
-    """What the mirror serves. Debian's suites move, so their versions are read from the packages."""
+    """What a new lab runs."""
     return Versions(
-        kubernetes=tools.KUBERNETES,
-        older_kubernetes=tools.OLDER_KUBERNETES,
-        etcd=debian.upstream_version(tools.etcd("forky"), "etcd-server"),
-        older_etcd=debian.upstream_version(tools.etcd("trixie"), "etcd-server"),
-        containerd=debian.upstream_version(downloads.containerd_files(), "containerd"),
-        runc=debian.upstream_version(downloads.runc_files("forky"), "runc"),
-        bookworm_runc=debian.upstream_version(downloads.runc_files("bookworm"), "runc"),
-        cni_plugins=debian.upstream_version(downloads.cni_files(), "containernetworking-plugins"),
-        helm=tools.HELM,
+        kubernetes=releases.kubernetes().version,
+        etcd=releases.etcd().version,
+        containerd=releases.containerd().version,
+        runc=releases.runc().version,
+        cni_plugins=releases.cni_plugins().version,
+        helm=releases.helm().version,
     )
 
 
+def _publish_kubernetes(release: releases.Release) -> None:
+    downloads.publish_kubernetes(release)
+    images.publish_kubernetes_images(release)
+
+
 def ensure_downloads() -> None:
-    """The mirror's programs, images and charts. Needs no root."""
+    """The mirror's programs, images and charts."""
     in_parallel(
-        lambda: downloads.publish_kubernetes(tools.KUBERNETES),
-        lambda: downloads.publish_etcd("forky"),
-        downloads.publish_containerd,
-        lambda: downloads.publish_runc("forky"),
-        downloads.publish_cni_plugins,
-        downloads.publish_helm,
-        lambda: images.publish_kubernetes_images(tools.KUBERNETES),
+        lambda: _publish_kubernetes(releases.kubernetes()),
+        lambda: downloads.publish_etcd(releases.etcd()),
+        lambda: downloads.publish_containerd(releases.containerd()),
+        lambda: downloads.publish_runc(releases.runc()),
+        lambda: downloads.publish_cni_plugins(releases.cni_plugins()),
+        lambda: downloads.publish_helm(releases.helm()),
         images.publish_common_images,
         charts.publish_charts,
     )
@@ -55,7 +54,6 @@ def ensure_all() -> None:
     ensure_system_packages()
     in_parallel(
         lambda: packages.publish_packages("trixie"),
-        versions,
         ensure_downloads,
         lambda: tools.bin_dir("pulumi", "haproxy", "terraform-provider-tls"),
     )
@@ -64,12 +62,14 @@ def ensure_all() -> None:
 def ensure_older_versions() -> None:
     """What the drills upgrade from."""
     in_parallel(
-        lambda: downloads.publish_kubernetes(tools.OLDER_KUBERNETES),
-        lambda: images.publish_kubernetes_images(tools.OLDER_KUBERNETES),
-        lambda: downloads.publish_etcd("trixie"),
+        *(partial(_publish_kubernetes, release) for release in releases.kubernetes_steps()),
+        *(partial(downloads.publish_etcd, release) for release in releases.etcd_steps()),
     )
 
 
 def ensure_bookworm() -> None:
     """What Debian 12 hosts need: their root file system, apt repository and runc."""
-    in_parallel(lambda: packages.publish_packages("bookworm"), lambda: downloads.publish_runc("bookworm"))
+    in_parallel(
+        lambda: packages.publish_packages("bookworm"),
+        lambda: downloads.publish_runc(releases.bookworm_runc()),
+    )

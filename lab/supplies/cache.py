@@ -1,5 +1,6 @@
 """Folders in the lab's cache that are built once, whichever processes and threads ask for them."""
 
+import asyncio
 import contextlib
 import fcntl
 import hashlib
@@ -46,6 +47,22 @@ def built(name: str, recipe: object, build: Callable[[Path], object]) -> Path:
             partial.rename(folder)
             say(f"prepared {name} in {time.monotonic() - started:.0f} s")
     return folder
+
+
+def conda(name: str, *specs: str, only: str = "") -> Path:
+    """A prefix with these packages. Given `only`, just the packages whose names start with it."""
+
+    async def install(prefix: Path) -> None:
+        import rattler  # slow to import, and most calls find the prefix built
+
+        gateway = rattler.Gateway(cache_dir=CACHE / "conda/index")
+        machine = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], specs, gateway=gateway, virtual_packages=machine)
+        if only:
+            records = [record for record in records if record.name.normalized.startswith(only)]
+        await rattler.install(records, prefix, cache_dir=CACHE / "conda/packages", show_progress=False)
+
+    return built(name, specs, lambda prefix: asyncio.run(install(prefix)))
 
 
 def say(message: str) -> None:

@@ -5,62 +5,47 @@ import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from . import debian, tools
+from .releases import Release
 from .tree import published, sha256
 
 _SOURCE = Path(__file__).read_text()
 
 
-def containerd_files() -> Path:
-    return debian.unpacked("forky", ["containerd"])
-
-
-def runc_files(release: str) -> Path:
-    return debian.unpacked(release, ["runc"])
-
-
-def cni_files() -> Path:
-    return debian.unpacked("trixie", ["containernetworking-plugins"])
-
-
-def publish_etcd(release: str) -> None:
-    files = tools.etcd(release)
-    version = debian.upstream_version(files, "etcd-server")
+def publish_etcd(release: Release) -> None:
+    version = release.version
     name = f"etcd-v{version}-linux-amd64"
-    members = {f"{name}/{program}": files / "usr/bin" / program for program in ("etcd", "etcdctl", "etcdutl")}
+    members = {
+        f"{name}/{program}": release.programs() / program for program in ("etcd", "etcdctl", "etcdutl")
+    }
     _publish_archive(
         f"etcd-{version}", _release("etcd-io/etcd", version) / f"{name}.tar.gz", "SHA256SUMS", members
     )
 
 
-def publish_containerd() -> None:
-    files = containerd_files()
-    version = debian.upstream_version(files, "containerd")
+def publish_containerd(release: Release) -> None:
+    version = release.version
     archive = _release("containerd/containerd", version) / f"containerd-{version}-linux-amd64.tar.gz"
     programs = ("containerd", "containerd-shim-runc-v2", "ctr")
-    members = {f"bin/{program}": files / "usr/bin" / program for program in programs}
+    members = {f"bin/{program}": release.programs() / program for program in programs}
     _publish_archive("containerd", archive, f"{archive.name}.sha256sum", members)
 
 
-def publish_cni_plugins() -> None:
-    files = cni_files()
-    version = debian.upstream_version(files, "containernetworking-plugins")
+def publish_cni_plugins(release: Release) -> None:
+    version = release.version
     archive = _release("containernetworking/plugins", version) / f"cni-plugins-linux-amd64-v{version}.tgz"
     plugins = ("bridge", "host-local", "loopback", "portmap")
-    members = {f"./{plugin}": files / "usr/lib/cni" / plugin for plugin in plugins}
+    members = {f"./{plugin}": release.programs() / plugin for plugin in plugins}
     _publish_archive("cni-plugins", archive, f"{archive.name}.sha256", members)
 
 
-def publish_helm() -> None:
-    archive = Path(f"helm/helm-v{tools.HELM}-linux-amd64.tar.gz")
-    _publish_archive(
-        "helm", archive, f"{archive.name}.sha256sum", {"linux-amd64/helm": tools.program("helm")}
-    )
+def publish_helm(release: Release) -> None:
+    archive = Path(f"helm/helm-v{release.version}-linux-amd64.tar.gz")
+    members = {"linux-amd64/helm": release.programs() / "helm"}
+    _publish_archive("helm", archive, f"{archive.name}.sha256sum", members)
 
 
-def publish_runc(release: str) -> None:
-    files = runc_files(release)
-    runc, version = files / "usr/sbin/runc", debian.upstream_version(files, "runc")
+def publish_runc(release: Release) -> None:
+    runc, version = release.programs() / "runc", release.version
 
     def build(part: Path) -> None:
         folder = part / _release("opencontainers/runc", version)
@@ -71,8 +56,8 @@ def publish_runc(release: str) -> None:
     published(f"runc-{version}", (_SOURCE, runc), build)
 
 
-def publish_kubernetes(version: str) -> None:
-    programs = tools.kubernetes(version)
+def publish_kubernetes(release: Release) -> None:
+    programs, version = release.programs(), release.version
 
     def build(part: Path) -> None:
         folder = part / f"k8s/release/v{version}/bin/linux/amd64"

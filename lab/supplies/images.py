@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import debian, oci, tools
+from . import debian, golang, oci, releases, tools
 from .cache import run
 from .debian import LIBRARIES, LOADER
 from .oci import Image, Layer
+from .releases import Release
 from .tree import published
 
 _SCRIPTS = Path(__file__).parent / "image-scripts"
@@ -16,10 +17,13 @@ _SOURCE = [path.read_text() for path in (Path(__file__), Path(oci.__file__))]
 # Debian's static busybox runs as `pause`, so that no compiler is needed. `wait` reaps orphans.
 # Like the real one it ends at once on -v, which kubeadm's health check before an upgrade runs.
 _PAUSE = "[ $0 != -v ] || exit 0; trap 'exit 0' TERM INT; while :; do sleep 86400 & wait; done"
+_SANDBOX_TAG = "3.10.1"  # which sternpost gives containerd
 
 
-def publish_kubernetes_images(version: str) -> None:
-    root, programs = _userland(), tools.kubernetes(version)
+def publish_kubernetes_images(release: Release) -> None:
+    """All that its kubeadm pulls. CoreDNS and pause get the tags that it asks for, whatever they hold."""
+    root, programs, version = _userland(), release.programs(), release.version
+    coredns = _coredns()
 
     def build(part: Path) -> None:
         base = _base(root)
@@ -33,34 +37,48 @@ def publish_kubernetes_images(version: str) -> None:
             Image(name, [f"v{version}"], [*lower, Layer({f"usr/local/bin/{name}": programs / name})])
             for name, lower in lower_layers.items()
         ]
+        listed = run([programs / "kubeadm", "config", "images", "list", f"--kubernetes-version={version}"])
+        tags = dict(image.removeprefix("registry.k8s.io/").split(":") for image in listed.split())
+        pause = {"Entrypoint": ["/bin/sh", "-c", _PAUSE], "User": "65535:65535"}
+        images += [
+            Image("pause", sorted({tags["pause"], _SANDBOX_TAG}), [base], pause),
+            Image(
+                "coredns/coredns", [tags["coredns/coredns"]], [base, coredns], {"Entrypoint": ["/coredns"]}
+            ),
+        ]
         oci.write_images(part, images)
 
-    published(f"images-{version}", (_SOURCE, root, programs), build)
+    published(f"images-{version}", (_SOURCE, _scripts(), root, programs, coredns), build)
+
+
+def _coredns() -> Layer:
+    if releases.is_current():
+        return Layer({"coredns": golang.COREDNS.programs() / "coredns"})
+    return Layer({"usr/local/bin/coredns": tools.program("coredns"), "coredns": _SCRIPTS / "coredns.sh"})
+
+
+def _scripts() -> list[str]:
+    return [path.read_text() for path in sorted(_SCRIPTS.iterdir())]
 
 
 def publish_common_images() -> None:
-    root, coredns = _userland(), tools.program("coredns")
+    root = _userland()
 
     def build(part: Path) -> None:
         base = _base(root)
-        dns = Layer({"usr/local/bin/coredns": coredns, "coredns": _SCRIPTS / "coredns.sh"})
         network = [
             base,
             _netfilter(root),
             Layer(_with_libraries(root, ["usr/bin/curl", "usr/bin/jq", "usr/bin/ip", "usr/sbin/bridge"])),
             Layer({"pod-network": _SCRIPTS / "pod-network.sh"}),
         ]
-        pause = {"Entrypoint": ["/bin/sh", "-c", _PAUSE], "User": "65535:65535"}
         images = [
-            Image("pause", ["3.10", "3.10.1"], [base], pause),
-            Image("coredns/coredns", ["v1.12.0", "v1.12.1"], [base, dns], {"Entrypoint": ["/coredns"]}),
             Image("busybox", ["1"], [base], {"Cmd": ["sh"]}),
             Image("lab-network", ["1"], network, {"Entrypoint": ["/pod-network"]}),
         ]
         oci.write_images(part, images)
 
-    scripts = [path.read_text() for path in sorted(_SCRIPTS.iterdir())]
-    published("images", (_SOURCE, scripts, root, coredns), build)
+    published("images", (_SOURCE, _scripts(), root), build)
 
 
 def _userland() -> Path:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+from collections.abc import Mapping
 
 from .cache import SupplyError, locked, run, say
 from .debian import KEYRING
@@ -19,16 +20,19 @@ _PACKAGE_OF_PROGRAM = {
     "unshare": "util-linux",
     "sysctl": "procps",
 }
+_PACKAGE_OF_FILE = {str(KEYRING): "debian-archive-keyring"}
 
 
-def _missing() -> list[str]:
-    missing = {package for program, package in _PACKAGE_OF_PROGRAM.items() if not shutil.which(program)}
-    return sorted(missing if KEYRING.exists() else {*missing, "debian-archive-keyring"})
+def _missing(programs: Mapping[str, str], files: Mapping[str, str]) -> list[str]:
+    missing = {package for program, package in programs.items() if not shutil.which(program)}
+    return sorted(missing | {package for file, package in files.items() if not os.path.exists(file)})
 
 
-def ensure_system_packages() -> None:
+def ensure_system_packages(
+    programs: Mapping[str, str] = _PACKAGE_OF_PROGRAM, files: Mapping[str, str] = _PACKAGE_OF_FILE
+) -> None:
     with locked("system-packages"):
-        missing = _missing()
+        missing = _missing(programs, files)
         if not missing:
             return
         names = ", ".join(missing)

@@ -1,49 +1,29 @@
-"""Programs that run on this machine, installed on first use from conda-forge or Debian. Needs no root."""
+"""Programs that run on this machine, installed on first use from conda-forge, Debian or Go modules."""
 
-import asyncio
 import functools
 import shlex
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from ..layout import CACHE
-from . import debian
-from .cache import built, in_parallel
-
-KUBERNETES = "1.34.3"
-OLDER_KUBERNETES = "1.33.4"
-HELM = "4.2.0"
-
-
-def conda(name: str, *specs: str, only: str = "") -> Path:
-    """A prefix with these packages. Given `only`, just the packages whose names start with it."""
-
-    async def install(prefix: Path) -> None:
-        import rattler  # slow to import, and most calls find the prefix built
-
-        gateway = rattler.Gateway(cache_dir=CACHE / "conda/index")
-        machine = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], specs, gateway=gateway, virtual_packages=machine)
-        if only:
-            records = [record for record in records if record.name.normalized.startswith(only)]
-        await rattler.install(records, prefix, cache_dir=CACHE / "conda/packages", show_progress=False)
-
-    return built(name, specs, lambda prefix: asyncio.run(install(prefix)))
-
-
-def kubernetes(version: str = KUBERNETES) -> Path:
-    """The folder with kubeadm, kubelet, kubectl and the kube-* programs."""
-    return conda(f"kubernetes-{version}", f"kubernetes=={version}") / "bin"
-
-
-def etcd(release: str = "forky") -> Path:
-    # Trixie's etcd is older than kubeadm accepts.
-    return debian.unpacked(release, ["etcd-server", "etcd-client"])
+from . import debian, golang, releases
+from .cache import built, conda, in_parallel
 
 
 def _pulumi() -> Path:
     # The language host depends on a Python of its own, but runs the one in PULUMI_PYTHON_CMD.
-    return conda("pulumi", "pulumi-core==3.125.0", "pulumi-sdk-python==3.125.0", only="pulumi") / "bin"
+    prebuilt = conda("pulumi", "pulumi-core==3.125.0", "pulumi-sdk-python==3.125.0", only="pulumi") / "bin"
+    if not releases.is_current():
+        return prebuilt
+    engine = golang.PULUMI.programs() / "pulumi"
+
+    def combine(folder: Path) -> None:
+        """The engine looks for the language host beside itself. That one is not served as a module."""
+        (folder / "pulumi").hardlink_to(engine)
+        for file in prebuilt.glob("pulumi-*python*"):
+            shutil.copy(file, folder)
+
+    return built("pulumi-current", (engine, prebuilt), combine)
 
 
 def _ignition() -> Path:
@@ -71,17 +51,17 @@ def _haproxy() -> Path:
 _PROGRAMS: dict[str, Callable[[], Path]] = {
     "pulumi": lambda: _pulumi() / "pulumi",
     "pulumi-language-python": lambda: _pulumi() / "pulumi-language-python",
-    "kubectl": lambda: kubernetes() / "kubectl",
-    "kubeadm": lambda: kubernetes() / "kubeadm",
-    "helm": lambda: conda("helm", f"kubernetes-helm=={HELM}") / "bin/helm",
+    "kubectl": lambda: releases.kubernetes().programs() / "kubectl",
+    "kubeadm": lambda: releases.kubernetes().programs() / "kubeadm",
+    "helm": lambda: releases.helm().programs() / "helm",
     "coredns": lambda: conda("coredns", "coredns==1.8.4") / "bin/coredns",
     "actionlint": lambda: conda("actionlint", "actionlint==1.7.12") / "bin/actionlint",
     "shellcheck": lambda: conda("shellcheck", "shellcheck==0.11.0") / "bin/shellcheck",
     "terraform-provider-tls": lambda: _provider("tls", "4.3.0"),
     "terraform-provider-aws": lambda: _provider("aws", "6.46.0"),
-    "etcd": lambda: etcd() / "usr/bin/etcd",
-    "etcdctl": lambda: etcd() / "usr/bin/etcdctl",
-    "etcdutl": lambda: etcd() / "usr/bin/etcdutl",
+    "etcd": lambda: releases.etcd().programs() / "etcd",
+    "etcdctl": lambda: releases.etcd().programs() / "etcdctl",
+    "etcdutl": lambda: releases.etcd().programs() / "etcdutl",
     "ignition": lambda: _ignition() / "usr/lib/dracut/modules.d/30ignition/ignition",
     "ignition-validate": lambda: _ignition() / "usr/bin/ignition-validate",
     "haproxy": _haproxy,

@@ -106,6 +106,9 @@ class ExtraArgs(Model):
     )
     join: list[Argument] = Field([], description="For `kubeadm join` on workers.")
     control_plane_join: list[Argument] = Field([], description="For `kubeadm join` on control planes.")
+    upgrade: list[Argument] = Field(
+        [], description="For `kubeadm upgrade` on every node, such as `--ignore-preflight-errors=NAME`."
+    )
     api_server: Flags = Field({}, description="Flags of kube-apiserver, by name.")
     controller_manager: Flags = Field({}, description="Flags of kube-controller-manager, by name.")
     scheduler: Flags = Field({}, description="Flags of kube-scheduler, by name.")

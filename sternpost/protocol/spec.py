@@ -92,6 +92,7 @@ class KubernetesSpec:
     control_planes: int = 0  # how many there should be; only they are told
     pool: str = ""
     aws: AwsSpec | None = None
+    upgrade_args: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -162,5 +162,6 @@ def node(
             control_planes=len(settings.control_planes) if is_control_plane else 0,
             pool=name if isinstance(entry, WorkerPool) else "",
             aws=facts.cloud,
+            upgrade_args=extra.upgrade,
         ),
     )

@@ -144,13 +144,20 @@ def test_releases_match_their_checksum_files(mirror, folder, file, checksums):
 
 @pytest.mark.tools
 def test_kubelet_matches_its_bare_digest(mirror):
-    path = f"/k8s/release/v{tools.KUBERNETES}/bin/linux/amd64/kubelet"
+    path = f"/k8s/release/v{supplies.versions().kubernetes}/bin/linux/amd64/kubelet"
     assert digest(get(mirror, path)) == "sha256:" + get(mirror, f"{path}.sha256").decode()
 
 
 @pytest.mark.tools
 def test_every_image_that_kubeadm_wants_is_served(mirror):
-    kubeadm = [tools.program("kubeadm"), "config", "images", "list", "--kubernetes-version", tools.KUBERNETES]
+    kubeadm = [
+        tools.program("kubeadm"),
+        "config",
+        "images",
+        "list",
+        "--kubernetes-version",
+        supplies.versions().kubernetes,
+    ]
     wanted = [image for image in cache.run(kubeadm).split() if "/etcd:" not in image]
     assert len(wanted) == 6
     for image in wanted:

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import itertools
 import json
 import re
 
@@ -12,12 +13,14 @@ from cryptography.hazmat.primitives import hashes, serialization
 from lab import network, running, stacks, supplies
 from lab.hosts import Host
 from lab.processes import wait_until
+from lab.supplies import releases
 from sternpost.agent.etcd.client import Etcd
 from sternpost.agent.https import Tls
 from sternpost.protocol import paths
 from sternpost.protocol.errors import StepError
+from sternpost.protocol.versions import minor
 from tests.live.clients import watched
-from tests.live.harness import kill, processes, restarted, start
+from tests.live.harness import kill, note, notes, processes, restarted, start
 
 pytestmark = pytest.mark.drill
 MEMBERS = {(name, "etcd") for name in stacks.MEMBERS}
@@ -51,15 +54,11 @@ def test_a_bad_etcd_flag_stops_at_the_first_member_and_its_revert_mends_it(clust
 def test_a_bad_api_server_flag_likewise(cluster, measured):
     before = processes()
     with watched(cluster, measured, "a bad API server flag, then its revert"):
-        cluster.kubernetes.update(
-            {
-                "extraArgs": {"apiServer": {"no-such-flag": "1"}},
-                "rollout": {"healthTimeoutSeconds": 60},
-            }
-        )
+        cluster.kubernetes.setdefault("extraArgs", {})["apiServer"] = {"no-such-flag": "1"}
+        cluster.kubernetes["rollout"] = {"healthTimeoutSeconds": 60}
         output = cluster.failed_up()
         assert "cp-a failed its health check and was rolled back" in output and "unknown flag" in output
-        del cluster.kubernetes["extraArgs"], cluster.kubernetes["rollout"]
+        del cluster.kubernetes["extraArgs"]["apiServer"], cluster.kubernetes["rollout"]
         cluster.up()
     assert restarted(before) == {("cp-a", "kube-apiserver")}
 
@@ -79,7 +78,8 @@ def test_with_one_member_down_no_healthy_one_is_stopped(cluster):
 
 def test_settings_of_every_component_in_an_up_that_is_killed_midway(cluster, measured):
     settings = cluster.kubernetes
-    settings["extraArgs"] = {"apiServer": {"event-ttl": "2h"}, "scheduler": {"v": "1"}, "kubelet": {"v": "1"}}
+    flags = {"apiServer": {"event-ttl": "2h"}, "scheduler": {"v": "1"}, "kubelet": {"v": "1"}}
+    settings.setdefault("extraArgs", {}).update(flags)
     settings["certSans"] = ["api.example.com"]
     settings["kubelet"]["maxPods"] = 99
     settings["kubeProxy"]["iptables"] = {"minSyncPeriod": "2s"}
@@ -138,7 +138,7 @@ def test_a_drain_gives_up_at_its_deadline_and_then_the_workers_go_as_one_batch(c
         cluster.kubectl("patch", "pdb/web", "--patch", json.dumps({"spec": {"minAvailable": replicas}}))
 
     supplies.ensure_bookworm()
-    settings, runc = cluster.kubernetes, supplies.versions().bookworm_runc
+    settings, runc = cluster.kubernetes, releases.bookworm_runc().version
     with watched(cluster, measured, "a new runc, after a drain that a budget stops"):
         set_budget(2)
         before, pods = processes(), cluster.kubectl("get", "pods", "--selector=app=web", "-o", "name")
@@ -324,30 +324,43 @@ def test_the_first_control_plane_is_killed_and_removed_while_a_worker_is_added(c
 
 
 def test_upgrades(labs, measured):
+    """Through each minor that the lab has: with LAB_VERSIONS=current, up to those of the stack files."""
     supplies.ensure_older_versions()
-    versions, stack = supplies.versions(), labs.new("lab")
-    stack.config["etcd"]["version"], stack.kubernetes["version"] = (
-        versions.older_etcd,
-        versions.older_kubernetes,
-    )
+    etcds = [release.version for release in releases.etcd_steps()]
+    versions, stack = [release.version for release in releases.kubernetes_steps()], labs.new("lab")
+    stack.config["etcd"]["version"], stack.kubernetes["version"] = etcds[0], versions[0]
     stack.up()
-    stack.kubernetes["version"] = "1.35.0"
-    stack.config["etcd"]["version"] = versions.etcd
-    assert "1.34" in stack.refusal()
-    stack.kubernetes["version"] = versions.older_kubernetes
-    backups = stack.sternpost("backup", "--list").count("-upgrade-")
+    note(stack, "before")
+    first_backup = stack.sternpost("backup").splitlines()[0]
+    note(stack, "after")
+    stack.kubernetes["version"] = f"1.{minor(versions[0]) + 2}.0"
+    assert f"upgrade to 1.{minor(versions[0]) + 1} first" in stack.refusal()
+    stack.kubernetes["version"] = versions[0]
 
-    with watched(stack, measured, f"etcd {versions.older_etcd} to {versions.etcd}"):
-        assert stack.reviewed_up() == MEMBERS
-    with watched(stack, measured, f"Kubernetes {versions.older_kubernetes} to {versions.kubernetes}"):
-        stack.kubernetes["version"] = versions.kubernetes
-        assert stack.reviewed_up() == API_SERVERS | {(name, "kubelet") for name in NODES}
-    assert stack.sternpost("backup", "--list").count("-upgrade-") == backups + 4
-    stack.wait_until_well()  # which compares every running version with the wanted one
-    assert not any(one["cordoned"] for one in stack.status()["nodes"])
-    assert versions.kubernetes in stack.kubectl(
-        "get", "daemonset", "kube-proxy", "-n", "kube-system", "-o", "wide"
+    def upgrade(name, block, steps, restarted, backups):
+        for old, new in itertools.pairwise(steps):
+            before = stack.sternpost("backup", "--list").count("-upgrade-")
+            with watched(stack, measured, f"{name} {old} to {new}"):
+                block["version"] = new
+                assert stack.reviewed_up() == restarted
+            assert stack.sternpost("backup", "--list").count("-upgrade-") == before + backups
+            stack.wait_until_well()  # which compares every running version with the wanted one
+
+    upgrade("etcd", stack.config["etcd"], etcds, MEMBERS, backups=3)
+    upgrade(
+        "Kubernetes",
+        stack.kubernetes,
+        versions,
+        API_SERVERS | {(name, "kubelet") for name in NODES},
+        backups=1,
     )
+    assert not any(one["cordoned"] for one in stack.status()["nodes"])
+    assert versions[-1] in stack.kubectl("get", "daemonset", "kube-proxy", "-n", "kube-system", "-o", "wide")
+    stack.smoke()
+
+    stack.sternpost("restore", "--from", first_backup, "--yes")
+    stack.wait_until_whole()
+    assert notes(stack) == ["secret/before"]
     stack.smoke()
 
 

@@ -10,6 +10,7 @@ from lab import network, running, services, stacks, supplies
 from lab.engine import Secret
 from lab.hosts import Host
 from lab.layout import GATEWAY, MIRROR_PORT, MIRROR_URL
+from lab.supplies import releases
 from tests.live import proxy
 from tests.live.harness import Stack
 from tests.packaging import installs
@@ -112,7 +113,7 @@ def test_debian_12_as_root_on_another_port_behind_a_bastion_and_a_proxy(labs, tm
         "trustCa": True,
         "extraArgs": {"init": ["--skip-phases=show-join-command"], "join": ["--v=1"]},
     }
-    config["kubernetes"]["versions"]["runc"] = supplies.versions().bookworm_runc
+    config["kubernetes"]["versions"]["runc"] = releases.bookworm_runc().version
     for block, key in ((config, "mirrors"), (config["kubernetes"], "network")):
         block[key] = json.loads(
             json.dumps(block[key]).replace(MIRROR_URL, f"http://{proxy.MIRROR_NAME}:{MIRROR_PORT}")

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from lab.layout import CHECKOUT
-from lab.supplies import tools
+from lab.supplies import cache, tools
 
 GITHUB = CHECKOUT / ".github"
 WORKFLOWS = sorted(GITHUB.glob("workflows/*.yml"))
@@ -43,7 +43,7 @@ class Runner:
         (self.folder / program).chmod(0o755)
 
     def run(self, script, *arguments, **changes):
-        path = f"{self.folder}:{tools.conda('jq', 'jq') / 'bin'}:{os.defpath}"
+        path = f"{self.folder}:{cache.conda('jq', 'jq') / 'bin'}:{os.defpath}"
         files = {"GITHUB_OUTPUT": "output", "GITHUB_STEP_SUMMARY": "summary", "RUNNER_TEMP": "."}
         env = SET_UP | files | changes | {"PATH": path}
         return subprocess.run([GITHUB / "scripts" / script, *arguments], cwd=self.folder, env=env).returncode

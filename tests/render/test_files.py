@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from lab.layout import CHECKOUT
-from lab.supplies import tools
+from lab.supplies import releases, tools
 from sternpost.agent import environment
 from sternpost.agent.kube import documents
 from sternpost.config.hosts import Proxy
@@ -130,12 +130,12 @@ def test_systemd_reads_hostile_text_as_one_argument(tmp_path):
 
 
 @pytest.mark.tools
-@pytest.mark.parametrize("version", [tools.KUBERNETES, tools.OLDER_KUBERNETES])
+@pytest.mark.parametrize("release", releases.kubernetes_steps(), ids=lambda release: release.version)
 @pytest.mark.parametrize("edits", [{}, HOSTILE_EDITS], ids=["plain", "hostile"])
-def test_kubeadm_accepts_its_documents(tmp_path, version, edits):
-    kubeadm, config = tools.kubernetes(version) / "kubeadm", tmp_path / "kubeadm.yaml"
-    found = kubeadm_documents(edits | {"kubernetes.version": version})
-    if version == tools.OLDER_KUBERNETES:
+def test_kubeadm_accepts_its_documents(tmp_path, release, edits):
+    kubeadm, config = release.programs() / "kubeadm", tmp_path / "kubeadm.yaml"
+    found = kubeadm_documents(edits | {"kubernetes.version": release.version})
+    if release.version == releases.kubernetes_steps()[0].version:
         del found["upgrade"]  # only a newer kubeadm ever reads it
     for name, text in found.items():
         config.write_text(text)

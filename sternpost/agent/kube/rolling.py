@@ -128,4 +128,4 @@ def _upgrade(spec: Spec) -> None:
     static_pods.write_patches(spec)
     say(f"kubeadm upgrade {arguments[0]} on {spec.name}")
     with local_node.kubeadm_config(documents.upgrade()) as config:
-        run("kubeadm", "upgrade", *arguments, config, timeout=1800)
+        run("kubeadm", "upgrade", *arguments, config, *api.settings(spec).upgrade_args, timeout=1800)

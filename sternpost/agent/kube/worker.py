@@ -56,7 +56,7 @@ def apply() -> None:
         local_node.put_in_place(spec)
         if version != api.settings(before).version:
             say(f"kubeadm upgrade node on {spec.name}")
-            run("kubeadm", "upgrade", "node", timeout=600)
+            run("kubeadm", "upgrade", "node", *api.settings(spec).upgrade_args, timeout=600)
         local_node.restart(spec, changed)
         local_node.wait_until_healthy(spec)
     except StepError as error:

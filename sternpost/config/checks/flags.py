@@ -79,6 +79,7 @@ def kubernetes(stack: Stack) -> Iterator[Finding]:
         ("init", extra.init, KUBEADM),
         ("join", extra.join, KUBEADM),
         ("controlPlaneJoin", extra.control_plane_join, KUBEADM),
+        ("upgrade", extra.upgrade, KUBEADM),
     ]
     for name, arguments, owned in programs:
         with contextlib.suppress(UnknownValue):

@@ -1,0 +1,88 @@
+"""Programs that no package has yet, built from the Go modules that are pinned in modules/."""
+
+import re
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .cache import built, conda, locked, run
+from .system import ensure_system_packages
+
+_MODULES = Path(__file__).with_name("modules")
+
+
+@dataclass(frozen=True)
+class Module:
+    folder: str  # in modules/; its go.mod has a `tool` line for each program
+    path: str  # the module whose version the programs have
+    # Upstream's release scripts set these. {0} stands for the version, and {1} for its minor.
+    variables: dict[str, str] = field(default_factory=dict)
+    tags: str = ""
+    renamed: dict[str, str] = field(default_factory=dict)  # `go build` names a program after its folder
+    c_libraries: dict[str, str] = field(default_factory=dict)  # a header -> its Debian package
+
+    @property
+    def version(self) -> str:
+        text = (_MODULES / self.folder / "go.mod").read_text()
+        version: str = re.findall(rf"^(?:\t|require ){re.escape(self.path)} v(\S+)", text, re.MULTILINE)[0]
+        return version
+
+    def programs(self) -> Path:
+        """The folder with its programs. The first call can take a quarter of an hour."""
+        recipe = (self, (_MODULES / self.folder / "go.mod").read_text())
+        return built(f"go-{self.folder}", recipe, self._build)
+
+    def _build(self, into: Path) -> None:
+        if self.c_libraries:
+            ensure_system_packages({"gcc": "gcc", "pkg-config": "pkg-config"}, self.c_libraries)
+        version, minor = self.version, self.version.split(".")[1]
+        stamps = [f"-X {name}={value.format(version, minor)}" for name, value in self.variables.items()]
+        command: list[str | Path] = [
+            # Only through the module proxy, and with the Go that is here.
+            *("env", "GOVCS=*:off", "GOTOOLCHAIN=local", f"CGO_ENABLED={int(bool(self.c_libraries))}"),
+            *(_go(), "build", "-mod=readonly", "-buildvcs=false", "-trimpath", f"-tags={self.tags}"),
+            *("-gcflags=all=-dwarf=false", f"-ldflags=-s -w {' '.join(stamps)}", "-o", f"{into}/", "tool"),
+        ]
+        with locked("go"):  # one build already takes every core
+            run(command, cwd=_MODULES / self.folder)
+        for old, new in self.renamed.items():
+            (into / old).rename(into / new)
+
+
+def _go() -> Path:
+    return Path(shutil.which("go") or conda("go", "go-nocgo=1.26") / "bin/go")
+
+
+def _kubernetes(minor: str) -> Module:
+    values = {"gitVersion": "v{0}", "gitMajor": "1", "gitMinor": "{1}", "gitTreeState": "clean"}
+    packages = ("k8s.io/component-base/version", "k8s.io/client-go/pkg/version")
+    variables = {f"{package}.{name}": value for package in packages for name, value in values.items()}
+    return Module(f"kubernetes-{minor}", "k8s.io/kubernetes", variables)
+
+
+def _etcd(minor: str) -> Module:
+    return Module(f"etcd-{minor}", "go.etcd.io/etcd/server/v3", renamed={"server": "etcd"})
+
+
+# The oldest first.
+KUBERNETES = [_kubernetes(minor) for minor in ("1.35", "1.36", "1.37")]
+ETCD = [_etcd(minor) for minor in ("3.5", "3.6", "3.7")]
+CONTAINERD = Module(
+    "containerd",
+    "github.com/containerd/containerd/v2",
+    {"github.com/containerd/containerd/v2/version.Version": "v{0}"},
+)
+RUNC = Module(
+    "runc",
+    "github.com/opencontainers/runc",
+    tags="seccomp",
+    c_libraries={"/usr/include/seccomp.h": "libseccomp-dev"},
+)
+CNI_PLUGINS = Module("cni-plugins", "github.com/containernetworking/plugins")
+HELM = Module("helm", "helm.sh/helm/v4", {"helm.sh/helm/v4/internal/version.version": "v{0}"})
+COREDNS = Module("coredns", "github.com/coredns/coredns")
+PULUMI = Module(
+    "pulumi",
+    "github.com/pulumi/pulumi/pkg/v3",
+    {"github.com/pulumi/pulumi/sdk/v3/go/common/version.Version": "v{0}"},
+)
