@@ -19,7 +19,7 @@ from .etcd.client import Etcd
 from .kube import api, certificates, static_pods
 from .system import run
 
-_SECONDS = 4
+_SECONDS = 8
 
 
 def _role(role: Role) -> Json:

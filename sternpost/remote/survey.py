@@ -14,7 +14,8 @@ from .freshness import freshest_first
 from .login import Login
 from .stack import Deployment
 
-_SECONDS = 7
+# Only a host that lets us log in gets this long. One that is off or frozen fails sooner, at the dial.
+_SECONDS = 30
 _DAY = 86400
 _EXPIRY_DAYS = 30
 _LOCK_SECONDS = 3600

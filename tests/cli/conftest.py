@@ -11,8 +11,11 @@ class Operator:
 
     def __init__(self):
         self.deployment, self.answers, self.calls = None, {}, []
+        self.seconds_per_call = 0
 
-    def call(self, login, step, given, **_):
+    def call(self, login, step, given, seconds=float("inf"), **_):
+        if seconds < self.seconds_per_call:
+            raise ssh.UnreachableError("timed out")
         step = step.name
         self.calls.append((step, login.host, given))
         answer = self.answers.get((step, login.host), self.answers.get(step, {}))

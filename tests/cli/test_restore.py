@@ -80,6 +80,13 @@ def test_a_member_that_is_gone_is_never_asked(operator):
     assert "etcd-a" not in {host for _, host, _ in operator.calls}
 
 
+def test_a_busy_host_is_not_taken_for_one_that_is_gone(operator):
+    """The advice for a silent one is `--without`, which would leave a second cluster running."""
+    operator.seconds_per_call = 20
+    result = restore(operator, typed="n\n")
+    assert "Restore?" in result.stdout and "--without" not in result.output
+
+
 def test_an_unsigned_backup_is_named_so_before_the_question(operator):
     operator.answers["backup-list"] = [BACKUP | {"signed": False}]
     result = restore(operator, typed="n\n")

@@ -54,6 +54,14 @@ def labs(all_labs, request):
         keep_logs(RESULTS / "failures" / request.node.name)
 
 
+def pytest_runtest_logreport(report):
+    """At once, as a long run prints its failures only at its end."""
+    if report.failed:
+        folder = RESULTS / "failures" / report.nodeid.split("::")[-1]
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "failure.txt").write_text(report.longreprtext)
+
+
 def keep_logs(folder):
     folder.mkdir(parents=True, exist_ok=True)
     for path in [*RUN.glob("last-up.log"), *RUN.glob("services/*.log")]:

@@ -84,6 +84,16 @@ def test_allowing_cgroup_v1_in_kubelet_gets_a_warning_from_1_35_on(version, fail
     assert ["cgroup v2" in warning for warning in warnings] == [True] * count
 
 
+@pytest.mark.parametrize(("left_out", "count"), [("", 0), ("upgrade", 1)])
+def test_the_warning_of_cgroup_v1_ends_when_every_kubeadm_command_is_told(left_out, count):
+    commands = {"init", "join", "controlPlaneJoin", "upgrade"} - {left_out}
+    edits = {
+        "kubernetes.kubelet": {"failCgroupV1": False},
+        "kubernetes.extraArgs": {one: ["--ignore-preflight-errors=SystemVerification"] for one in commands},
+    }
+    assert len(load(edited(HOSTS, edits), "test").warnings) == count
+
+
 def containerd_file(path, edits):
     settings = stack(edits)
     return tomllib.loads(containerd.files(settings.mirrors, settings.kubernetes)[path].content)

@@ -59,8 +59,15 @@ def room_for_nodes(stack: Stack) -> Iterator[Finding]:
 def cgroup_v1(stack: Stack) -> Iterator[Finding]:
     settings = stack.kubernetes
     if settings and settings.kubelet.get("failCgroupV1") is False and numbers(settings.version) >= (1, 35):
-        problem = "does not get a host with cgroup v1 past kubeadm, from Kubernetes 1.35 on"
-        yield ("kubernetes", "kubelet", "failCgroupV1"), f"{problem}; boot the hosts with cgroup v2"
+        extra = settings.extra_args
+        commands = (extra.init, extra.join, extra.control_plane_join, extra.upgrade)
+        if not all("systemverification" in " ".join(arguments).lower() for arguments in commands):
+            yield (
+                ("kubernetes", "kubelet", "failCgroupV1"),
+                "does not get a host with cgroup v1 past kubeadm, from Kubernetes 1.35 on; boot the hosts "
+                "with cgroup v2, or add --ignore-preflight-errors=SystemVerification to init, join, "
+                "controlPlaneJoin and upgrade in kubernetes.extraArgs",
+            )
 
 
 def authorities_near_their_end(stack: Stack) -> Iterator[Finding]:
