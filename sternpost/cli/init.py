@@ -18,17 +18,20 @@ _TEMPLATES = Path(__file__).with_name("project")
 
 
 def requirement(origin: Json) -> str:
-    """The line of requirements.txt for the source that a direct_url.json describes."""
+    """The line of requirements.txt for the source that a direct_url.json describes.
+
+    The extra holds Pulumi and its providers at the versions that this source was tested with.
+    """
     url, fragment = origin["url"], {}
     if origin.get("dir_info", {}).get("editable"):
-        return f"--editable {url}"
+        return f"--editable {url}[tested]"
     if vcs := origin.get("vcs_info"):
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     if digest := origin.get("archive_info", {}).get("hashes", {}).get("sha256"):
         fragment["sha256"] = digest
     if "subdirectory" in origin:
         fragment["subdirectory"] = origin["subdirectory"]
-    return f"sternpost @ {url}" + (f"#{urlencode(fragment, safe='/')}" if fragment else "")
+    return f"sternpost[tested] @ {url}" + (f"#{urlencode(fragment, safe='/')}" if fragment else "")
 
 
 def _origin() -> Json:

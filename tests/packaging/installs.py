@@ -33,9 +33,9 @@ def install(kind, folder):
     """A fresh venv in `folder`, with pip, and sternpost from a "wheel" or from "git"."""
     source, venv = folder.resolve() / "source", folder.resolve() / "venv"
     copy_work_tree(source)
-    requirement = {"wheel": _wheel, "git": _repository}[kind](source)
+    origin = {"wheel": _wheel, "git": _repository}[kind](source)
     run(UV, "venv", "--python", sys.executable, venv)
-    run(UV, "pip", "install", "--python", venv, "pip", requirement, cwd=folder)
+    run(UV, "pip", "install", "--python", venv, "pip", f"sternpost[tested] @ {origin}", cwd=folder)
     return venv
 
 
@@ -43,7 +43,7 @@ def _wheel(source):
     # By way of the source archive, as a release would be.
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", source.with_name("dist"), cwd=source)
     (wheel,) = source.with_name("dist").glob("*.whl")
-    return wheel
+    return wheel.as_uri()
 
 
 def _repository(source):

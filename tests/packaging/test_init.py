@@ -32,11 +32,14 @@ def run_init(*arguments):
 @pytest.mark.parametrize(
     ("origin", "line"),
     [
-        (GIT, "sternpost @ git+ssh://git@example.com/s.git@abc"),
-        (GIT | {"subdirectory": "a/b"}, "sternpost @ git+ssh://git@example.com/s.git@abc#subdirectory=a/b"),
-        (WHEEL, "sternpost @ https://example.com/s.whl#sha256=12ef"),
-        ({"url": "file:///a%20b", "dir_info": {}}, "sternpost @ file:///a%20b"),
-        ({"url": "file:///a", "dir_info": {"editable": True}}, "--editable file:///a"),
+        (GIT, "sternpost[tested] @ git+ssh://git@example.com/s.git@abc"),
+        (
+            GIT | {"subdirectory": "a/b"},
+            "sternpost[tested] @ git+ssh://git@example.com/s.git@abc#subdirectory=a/b",
+        ),
+        (WHEEL, "sternpost[tested] @ https://example.com/s.whl#sha256=12ef"),
+        ({"url": "file:///a%20b", "dir_info": {}}, "sternpost[tested] @ file:///a%20b"),
+        ({"url": "file:///a", "dir_info": {"editable": True}}, "--editable file:///a[tested]"),
     ],
 )
 def test_the_requirement_names_the_very_source(origin, line):
@@ -80,13 +83,16 @@ def test_a_file_is_no_folder(installed, tmp_path):
 
 
 def test_the_wheel_pins_what_the_checkout_pins_but_gives_ranges_for_pulumi():
-    wanted = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
     product = (CHECKOUT / "requirements.txt").read_text().split("# The lab")[0]
     pins = [line.split("==") for line in product.splitlines() if "==" in line]
-    assert set(wanted) == {
+    assert set(project["dependencies"]) == {
         f"{name}>={version},<{int(version.split('.')[0]) + 1}" if "pulumi" in name else f"{name}=={version}"
         for name, version in pins
     }
+    assert project["optional-dependencies"]["tested"] == [
+        "==".join(pin) for pin in pins if "pulumi" in pin[0]
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:.*deprecated:DeprecationWarning")

@@ -1,5 +1,6 @@
 """The wheel and the git URL, each up to a real preview."""
 
+import importlib.metadata
 import json
 import shutil
 import sys
@@ -61,6 +62,7 @@ def test_a_new_project_pins_its_source_and_previews(kind, venvs, tmp_path):
     if kind == "git":
         assert run("git", "rev-parse", "HEAD", cwd=venv.with_name("source")).strip() in pinned.read_text()
     assert venv.parent.as_uri() in pinned.read_text()
+    assert "pulumi-tls==" + importlib.metadata.version("pulumi-tls") in run(UV, "pip", "compile", pinned)
     run(UV, "pip", "install", "--python", venv, "--no-deps", "--target", tmp_path / "again", "-r", pinned)
     assert (tmp_path / "again/sternpost/components/cluster.py").exists()
 
