@@ -23,6 +23,7 @@ _CHANGING = paths.RUNTIME / "restore-claim.lock"
 _ORDERING = paths.RUNTIME / "restore-order.lock"
 _COMMITTED = paths.RUNTIME / "restore-committed"
 _ENDING_SECONDS = 120
+_turn_of: str | None = None  # while this process keeps other steps from the host: its claim, or ""
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,23 @@ def wait_out_others(claim_id: str = "") -> None:
         with contextlib.suppress(StepError):
             wait_for(f"the restore by {claim.operator} to end", lambda: not is_claimed(), CLAIM_SECONDS + 5)
         refuse_others(claim_id)
+
+
+@contextlib.contextmanager
+def holding_the_host(claim_id: str) -> Iterator[None]:
+    global _turn_of
+    refuse_others(claim_id)
+    _turn_of = claim_id
+    try:
+        yield
+    finally:
+        _turn_of = None
+
+
+def give_way() -> None:
+    """For a step's long waits. It may be waiting for what only the restore behind it can mend."""
+    if _turn_of is not None:
+        refuse_others(_turn_of)
 
 
 @contextlib.contextmanager

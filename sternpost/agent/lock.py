@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from ..protocol.codec import decode, encode
 from ..protocol.errors import FinalError, StepError
 from ..protocol.progress import wait_for
+from . import claims
 from .etcd.client import Etcd
 
 PREFIX = "/sternpost/lock/"
@@ -92,6 +93,7 @@ def take(
     mine = Place(holder, purpose, group or f"{holder}/{purpose}", time.time())
 
     def is_ours() -> bool:
+        claims.give_way()
         etcd.put(f"{prefix}{holder}/{purpose}", encode(mine), lease)
         if other := blocker(queue(etcd, prefix), mine):
             age = (time.time() - other.since) / 60

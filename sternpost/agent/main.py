@@ -38,8 +38,7 @@ def _turn(role: Role, given: Json) -> Iterator[None]:
     """During a restore only its own steps change this host: another could start an API server."""
     claim = given.get("claim", "")
     claims.wait_out_others(claim)
-    with host_lock(role):
-        claims.refuse_others(claim)
+    with host_lock(role), claims.holding_the_host(claim):
         if "expect" in given:
             staging.require_staged(role, given["expect"])
         yield

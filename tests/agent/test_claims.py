@@ -7,10 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from sternpost.agent import claims, environment, handlers, main, reboots, upkeep
+from sternpost.agent.etcd import membership
+from sternpost.agent.etcd.answers import Answer
 from sternpost.agent.kube import control_plane, local_node, static_pods
+from sternpost.protocol import progress
 from sternpost.protocol.errors import FinalError, StepError
 
-from ..render.specs import node_spec
+from ..render.specs import member_spec, node_spec
+from .surroundings import A, B, C
 
 ORDER = {"source": "x.db", "without": ["etcd-b"], "freshest": False, "orderedAt": 5.0}
 API_MANIFEST = "/etc/kubernetes/manifests/kube-apiserver.yaml"
@@ -127,6 +131,29 @@ def test_pulumi_up_waits_out_only_a_restore_that_has_died(step, monkeypatch, is_
         monkeypatch.setattr(claims, "time", SimpleNamespace(monotonic=lambda: 0))
     step("restore-claim", "one")
     assert step("taint") is bool(done) is (not is_alive)
+
+
+@pytest.mark.parametrize("name", ["etcd-grow", "etcd-found", "control-plane-join", "control-plane-apply"])
+def test_a_step_that_waits_for_what_a_restore_may_mend_gives_way_to_it(
+    machine, around, step, monkeypatch, capsys, name
+):
+    spec = machine.stage(member_spec())
+    for member, address in spec.etcd.members.items():
+        machine.etcd.put(membership.ADMITTED + member, address)
+    around.agents[B] = Answer("etcd-b", "abc", "holding", {}, known_epoch=1)
+    around.down |= {A, B, C} if name == "etcd-found" else {B}
+    around.occupy_lock()
+    monkeypatch.setattr(machine.etcd, "count", lambda _: 0)
+    machine.path(local_node.JOINED).unlink()
+    pauses = []
+
+    def sleep(pause):
+        pauses.append(machine.sleep(pause))
+        claims.take("one", "someone")
+
+    monkeypatch.setattr(progress.time, "sleep", sleep)
+    assert not step(name, offline=[], source="", store=None)
+    assert "a restore by someone is under way" in capsys.readouterr().err and len(pauses) == 1
 
 
 def test_a_step_that_waited_for_its_turn_yields_to_a_restore_that_began_meanwhile(step, monkeypatch):

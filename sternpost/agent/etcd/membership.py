@@ -9,7 +9,7 @@ from ...protocol.errors import FinalError, StepError
 from ...protocol.progress import say, wait_for
 from ...protocol.rules import quorum
 from ...protocol.spec import Spec
-from .. import lock
+from .. import claims, lock
 from . import backups, health, peers
 from .client import Etcd, Member
 
@@ -38,6 +38,7 @@ def wait_reasons(spec: Spec, but: Collection[str]) -> str:
 
 def require_whole(spec: Spec, offline: Collection[str], but: Collection[str]) -> bool:
     """As the health gate, and says what the members' agents wait for."""
+    claims.give_way()
     try:
         return health.require_whole(spec, but)
     except StepError as error:

@@ -53,8 +53,13 @@ def found(source: str, store: Store | None) -> str:
     assert spec.etcd
     answers = peers.ask(spec.etcd.members).values()
     if not any(answer.known_epoch for answer in answers):
-        _order(spec, Order(uuid.uuid4().hex, "found", source, store), lambda: None)
-    return wait_for("the cluster to answer", lambda: health.cluster(spec).status(), 300).cluster_id
+        _order(spec, Order(uuid.uuid4().hex, "found", source, store), claims.give_way)
+
+    def cluster_id() -> str:
+        claims.give_way()
+        return health.cluster(spec).status().cluster_id
+
+    return wait_for("the cluster to answer", cluster_id, 300)
 
 
 def restore(source: str, without: list[str], *, freshest: bool, ordered_at: float, claim: str) -> None:

@@ -10,7 +10,7 @@ from ...protocol import paths
 from ...protocol.errors import FinalError, StepError
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Spec
-from .. import cloud, install, lock, state
+from .. import claims, cloud, install, lock, state
 from ..system import run, write_file
 from . import api, certificates, documents, local_node, node_objects, static_pods, tokens
 
@@ -54,6 +54,7 @@ def ensure(may_init: bool) -> Move:
     kube, etcd = api.settings(spec), api.cluster_etcd()
 
     def next_move() -> Move:
+        claims.give_way()
         facts = Facts(
             joined=local_node.JOINED.exists(),
             half_done=api.KUBELET.exists(),
