@@ -1,5 +1,6 @@
 """The faults. Each strikes some hosts, and gives the function that ends it."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -81,7 +82,15 @@ def new_machine(world: World, hosts: list[Host]) -> Undo:
         host.has_mount, host.is_read_only = True, False
 
     world.has_lost_root_disk = True
-    return _while_off(world, hosts, root)
+    return _while_off(world, [host for host in hosts if not _hides_old_copy(host)], root)
+
+
+def _hides_old_copy(host: Host) -> bool:
+    """Only the root disk can tell an old copy, so it stays until that copy has been replaced."""
+    stamps = host.data.folder / paths.ETCD_STAMP.relative_to(paths.ETCD_DISK), host.path(paths.ETCD_ALLOWED)
+    with contextlib.suppress(OSError):
+        return host.got_old_copy and stamps[0].read_bytes() != stamps[1].read_bytes()
+    return False
 
 
 def _mounted_as(has_mount: bool, is_read_only: bool) -> Fault:
@@ -126,6 +135,8 @@ def old_copy(world: World, hosts: list[Host]) -> Undo:
     """Only the root disk can tell an old copy, so a host that has just lost that is spared."""
     copied = [host for host in hosts if host.data.image.with_suffix(".old").exists()]
     knowing = [host for host in copied if host.path(paths.ETCD_ALLOWED).exists()]
+    for host in knowing:
+        host.got_old_copy = True
     return _while_off(world, knowing, lambda host: host.data.go_back_to_copy())
 
 

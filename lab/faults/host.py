@@ -25,6 +25,7 @@ class Host:
         self.folder, self._programs = world / name, programs
         self.root, self.data = Disk(self.folder / "root"), Disk(self.folder / "data")
         self.has_mount, self.is_read_only, self._is_bound = True, False, False
+        self.got_old_copy = False
         self._init: subprocess.Popen[bytes] | None = None
         self._spec: Spec | None = None
         self.set_clock(0)
