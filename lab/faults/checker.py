@@ -50,7 +50,8 @@ class History:
         """The clusters that came of this restore, or later. It gives up all others."""
         first = self._first_writes()
         taking_part = [one for one in self.writes if one.host not in restore.without]
-        return {one.cluster for one in taking_part if first[one.cluster] > restore.census.at}
+        begun = {one.cluster for one in restore.census.holders}  # perhaps with no write yet
+        return {one.cluster for one in taking_part if first[one.cluster] > restore.census.at} - begun
 
     def sound_holders(self, census: Census) -> list[Holder]:
         """Not rotten, not a learner's, and not given up by an operator."""
