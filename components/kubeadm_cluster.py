@@ -69,6 +69,7 @@ class KubeadmCluster(pulumi.ComponentResource):
         for phase in (
             self._init,
             self._join_nodes,
+            self._certify_kubelets,
             self._remove_departed_nodes,
             self._roll_control_planes,
             self._roll_workers,
@@ -99,6 +100,19 @@ class KubeadmCluster(pulumi.ComponentResource):
             joined.append(node.run("taint", steps.TAINT, m.Empty(), [join]))
         joined += [self._join_worker(node, after) for node in self._workers]
         return [*joined, *self._install("network", self._network, after)]
+
+    def _certify_kubelets(self, after: Steps) -> Steps:
+        """Tells the control planes which names and addresses a kubelet may have in its certificate."""
+        settings, machines = self._args.settings, self._args.machines
+        nodes = [
+            m.KnownNode(
+                node=resolved(node_name(machines[name])),
+                address=resolved(machines[name].address),
+                controlPlane=name in settings.control_planes,
+            )
+            for name in sorted(settings.control_planes | settings.workers)
+        ]
+        return [self._cluster_step(steps.CERTIFY_KUBELETS, m.KnownNodes(nodes=nodes), after)]
 
     def _remove_departed_nodes(self, after: Steps) -> Steps:
         self._planner.turn("leave", "control plane", "worker")

@@ -29,7 +29,15 @@ MODULES = [
 # Status passes on the errors of these, from modules that otherwise serve `pulumi up`.
 FUNCTIONS = {
     "remote/ssh.py": {"connected", "execute"},
-    "agent/kube/*.py": {"ask_server", "drain", "uncordon", "gate", "require_others"},
+    "agent/kube/*.py": {
+        "ask_server",
+        "drain",
+        "uncordon",
+        "gate",
+        "require_others",
+        "approve_as_chore",
+        "objection",
+    },
 }
 # Their arguments go to the journal or to a program.
 SILENT_CALLS = {"say", "give_up", "run"}

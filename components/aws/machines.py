@@ -11,7 +11,7 @@ from sternpost.config.aws import Aws
 from sternpost.config.hosts import Node
 from sternpost.config.kubernetes import Addon, Kubernetes
 from sternpost.config.stack import Stack
-from sternpost.protocol.boot import private_dns_name, token_parameter
+from sternpost.protocol.boot import cluster_tag, private_dns_name, token_parameter
 from sternpost.protocol.spec import AwsSpec, Store
 from sternpost.remote.bundle import agent_bundle
 from sternpost.remote.login import Login
@@ -175,7 +175,7 @@ class AwsMachines(pulumi.ComponentResource):
                 load_balancer=balancer,
                 # The driver's chart cannot put its controller on the host's network.
                 metadata_hops=2 if settings.ebs_csi_driver.enabled else 1,
-                instance_tags={policies.cluster_tag(stack.name): "owned"},
+                instance_tags={cluster_tag(stack.name): "owned"},
                 depends_on=token,
             )
             self._add_machine(args)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pulumi
 import pulumi_aws as aws
 
-from sternpost.render.aws.policies import cluster_tag
+from sternpost.protocol.boot import cluster_tag
 
 from .context import AwsContext
 

@@ -9,7 +9,7 @@ import pulumi_aws as aws
 
 from sternpost.config.etcd import Etcd
 from sternpost.config.kubernetes import Kubernetes
-from sternpost.render.aws.policies import cluster_tag
+from sternpost.protocol.boot import cluster_tag
 
 from .context import AwsContext, name_prefix
 from .network import Network

@@ -7,6 +7,7 @@ import pulumi
 import pulumi_aws as aws
 
 from sternpost.config import kubernetes
+from sternpost.protocol.boot import cluster_tag
 from sternpost.render.aws import policies
 
 from ..machine import NodeState
@@ -47,7 +48,7 @@ class WorkerPool(pulumi.ComponentResource):
                     "associate_public_ip_address": "false",
                     "delete_on_termination": "true",
                 },
-                tags={policies.cluster_tag(context.cluster): "owned"},
+                tags={cluster_tag(context.cluster): "owned"},
                 spot=pool.spot,
                 after=[record],
             ),

@@ -19,6 +19,9 @@ class Cloud(Protocol):
     def identity(self) -> Identity:
         """This machine's, which a pool's spec cannot hold."""
 
+    def names_of_nodes(self, cluster: str) -> dict[str, set[str]]:
+        """By a node's name, all names and addresses that the cloud has given to its machine."""
+
     def control_plane_chores(self) -> list[Callable[[], None]]: ...
 
     def drain_departed_pools(self, wanted: list[str]) -> None: ...

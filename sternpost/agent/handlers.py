@@ -12,7 +12,18 @@ from .aws import handlers as aws
 from .etcd import backups, catalog, member, membership, offers, seeding
 from .etcd import steps as etcd
 from .etcd import upkeep as etcd_upkeep
-from .kube import addons, admin, api, control_plane, local_node, node_objects, rolling, static_pods, worker
+from .kube import (
+    addons,
+    admin,
+    api,
+    control_plane,
+    kubelet_certificates,
+    local_node,
+    node_objects,
+    rolling,
+    static_pods,
+    worker,
+)
 
 
 def _nonce() -> str:
@@ -32,6 +43,7 @@ def _install_secrets(role: Role, given: m.Secrets) -> str:
 
 def _finish_rollout(given: m.RolloutEnd) -> None:
     admin.finish_rollout(given["kubeProxy"], given["encryptionKey"])
+    kubelet_certificates.wait_for_all()
     addons.prune(given["addons"])
     if provider := cloud.of(api.settings(state.staged("kubernetes"))):
         provider.drain_departed_pools(given["pools"])
@@ -108,6 +120,7 @@ _on(steps.WORKER_PLAN, lambda _: worker.plan())
 _on(steps.BEGIN_WORKER, lambda given: admin.begin_worker(given["node"], given["drain"]))
 _on(steps.WORKER_APPLY, lambda _: worker.apply())
 _on(steps.END_WORKER, lambda given: admin.end_worker(given["node"], given["labels"], given["taints"]))
+_on(steps.CERTIFY_KUBELETS, lambda given: kubelet_certificates.record(given["nodes"]))
 _on(steps.REMOVE_NODES, lambda given: admin.remove_departed(given["wanted"]))
 _on(steps.INSTALL_ADDON, lambda given: addons.install(given["name"], given["addon"]))
 _on(steps.FINISH_ROLLOUT, _finish_rollout)

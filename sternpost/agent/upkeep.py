@@ -9,7 +9,7 @@ from ..protocol.errors import StepError
 from ..protocol.progress import say
 from . import claims, cloud, disruption, reboots
 from .etcd import upkeep as etcd
-from .kube import api
+from .kube import api, kubelet_certificates
 from .kube import upkeep as kubernetes
 from .system import host_lock, read_file, write_file
 
@@ -35,6 +35,8 @@ def _other_chores() -> Chores:
         yield etcd.tend_database
     if control_plane := disruption.control_plane():
         yield kubernetes.renew_certificates
+        yield kubelet_certificates.approve_as_chore
+        yield kubernetes.verify_kubelets
         yield kubernetes.drop_retired_nodes
         if provider := cloud.of(api.settings(control_plane)):
             yield from provider.control_plane_chores()

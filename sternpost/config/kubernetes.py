@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Field, Tag
 
+from ..protocol.kubernetes import names_the_api
 from . import values as read
 from .base import Model
 from .hosts import Node
@@ -190,3 +191,27 @@ class Kubernetes(Model):
         le=600,
         description="How long a stopping API server still serves, for the load balancer to notice.",
     )
+
+    @property
+    def workers_named_like_the_api(self) -> list[str]:
+        given = [*self.cert_sans, (self.endpoint or "").rpartition(":")[0]]
+        return [
+            name
+            for name, worker in sorted(self.workers.items())
+            if any(
+                names_the_api(one, given, self.service_subnet, self.dns_domain)
+                for one in (name, worker.address or name)
+            )
+        ]
+
+    @property
+    def certifies_kubelets(self) -> bool:
+        """Not where the settings take over their certificates, or let another program name the nodes."""
+        flags = {"tls-cert-file", "rotate-server-certificates", "cloud-provider"}
+        return not (
+            self.kubelet.get("serverTLSBootstrap") is False
+            or "tlsCertFile" in self.kubelet
+            or flags & self.extra_args.kubelet.keys()
+            or "kubelet-certificate-authority" in self.extra_args.api_server
+            or self.workers_named_like_the_api
+        )

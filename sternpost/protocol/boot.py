@@ -69,6 +69,11 @@ def token_parameter(bucket: str) -> str:
     return f"/sternpost/{bucket}/join-token"
 
 
+def cluster_tag(cluster: str) -> str:
+    """How the cloud controller and the EBS driver know their cluster's resources."""
+    return f"kubernetes.io/cluster/{cluster}"
+
+
 def private_dns_name(address: str, region: str) -> str:
     """EC2's name for an address. The metadata service's can differ, as it follows the VPC's DHCP options."""
     domain = "ec2.internal" if region == "us-east-1" else f"{region}.compute.internal"

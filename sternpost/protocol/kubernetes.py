@@ -1,7 +1,19 @@
 """Names in Kubernetes and kubeadm that both sides use."""
 
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from ipaddress import IPv4Network
+
 KUBEADM_API = "kubeadm.k8s.io/v1beta4"
 CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"
 NAME_LABEL = "sternpost.io/name"  # also marks the nodes that sternpost added
 POOL_LABEL = "sternpost.io/pool"
 REVISION_LABEL = "sternpost.io/revision"
+
+
+def names_the_api(name: str, given: Iterable[str], service_subnet: str, dns_domain: str) -> bool:
+    """Whether a certificate of the cluster's CA for this name or address could pass for the API server's."""
+    service = ["kubernetes", "default", "svc", dns_domain]
+    built_in = ["localhost", "127.0.0.1", str(IPv4Network(service_subnet)[1])]
+    built_in += [".".join(service[:count]) for count in (1, 2, 3, 4)]
+    return any(fnmatchcase(name, pattern) for pattern in (*built_in, *given))

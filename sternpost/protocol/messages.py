@@ -75,6 +75,15 @@ class WantedNodes(TypedDict):
     wanted: list[str]
 
 
+class KnownNode(NodeName):
+    address: str
+    controlPlane: bool
+
+
+class KnownNodes(TypedDict):
+    nodes: list[KnownNode]
+
+
 @dataclass(frozen=True)
 class Addon:
     namespace: str

@@ -93,6 +93,7 @@ class KubernetesSpec:
     pool: str = ""
     aws: AwsSpec | None = None
     upgrade_args: list[str] = field(default_factory=list)
+    certifies_kubelets: bool = False
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ WORKER_PLAN = Step("worker-plan", "host", m.Empty, m.WorkerPlan, changes="kubern
 BEGIN_WORKER = Step("begin-worker", "control plane", m.WorkerDrain, NoneType)
 WORKER_APPLY = Step("worker-apply", "host", m.Empty, NoneType, changes="kubernetes")
 END_WORKER = Step("end-worker", "control plane", m.WorkerLabels, NoneType)
+CERTIFY_KUBELETS = Step("kubelet-certificates", "control plane", m.KnownNodes, NoneType)
 REMOVE_NODES = Step("remove-nodes", "control plane", m.WantedNodes, NoneType)
 INSTALL_ADDON = Step("install-addon", "control plane", m.AddonInstall, NoneType)
 FINISH_ROLLOUT = Step("settle", "control plane", m.RolloutEnd, NoneType)

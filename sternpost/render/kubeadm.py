@@ -15,6 +15,7 @@ API_SERVER_FOLDER = paths.KUBE_CONFIG / "apiserver"
 AUDIT_POLICY = API_SERVER_FOLDER / "audit-policy.yaml"
 ENCRYPTION = API_SERVER_FOLDER / "encryption.yaml"
 VOLUME_PLUGINS = "/opt/libexec/kubernetes/kubelet-plugins/volume/exec/"  # the default is under /usr
+_NO_PROFILING = {"profiling": "false"}
 _AUDIT_LOGS = "/var/log/kubernetes/audit"
 
 
@@ -35,7 +36,7 @@ def _api_server(settings: Kubernetes) -> Json:
         # It fails /readyz for this long first, so that the load balancer drops it while it still serves.
         "shutdown-delay-duration": f"{settings.shutdown_delay_seconds}s",
         "shutdown-send-retry-after": "true",
-        "profiling": "false",
+        **_NO_PROFILING,
     }
     volumes = [_volume("sternpost", API_SERVER_FOLDER, read_only=True)]
     if settings.encrypt_secrets:
@@ -88,9 +89,11 @@ def cluster_documents(cluster: str, settings: Kubernetes, endpoint: str, etcd_en
         },
         "apiServer": _api_server(settings),
         "controllerManager": {
-            "extraArgs": _arguments({"flex-volume-plugin-dir": VOLUME_PLUGINS}, extra.controller_manager)
+            "extraArgs": _arguments(
+                _NO_PROFILING | {"flex-volume-plugin-dir": VOLUME_PLUGINS}, extra.controller_manager
+            )
         },
-        "scheduler": {"extraArgs": _arguments({}, extra.scheduler)},
+        "scheduler": {"extraArgs": _arguments(_NO_PROFILING, extra.scheduler)},
         **_disabled_addons(extra.init),
     }
     # Overrides reach kubelet through a drop-in on each node. Upstream asks for this one in the cluster too.

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from ..config.kubernetes import ControlPlane, Kubernetes, Worker, WorkerPool
 from ..protocol import paths
 from ..protocol.kubernetes import CONTROL_PLANE_ROLE, NAME_LABEL, POOL_LABEL
-from ..protocol.spec import CloudSpec, File, KubernetesSpec, SecretFile, Spec
+from ..protocol.spec import CloudSpec, File, Json, KubernetesSpec, SecretFile, Spec
 from . import containerd, kubeadm, programs, units
 from .host_settings import HostSettings
 
@@ -64,7 +64,10 @@ def _node_files(host_settings: HostSettings, settings: Kubernetes, facts: Cluste
     }
     if facts.cloud and facts.cloud.cloud_controller:
         flags["cloud-provider"] = "external"
-    overrides = kubeadm.kubelet_document({"volumePluginDir": kubeadm.VOLUME_PLUGINS} | settings.kubelet)
+    ours: Json = {"volumePluginDir": kubeadm.VOLUME_PLUGINS}
+    if settings.certifies_kubelets:
+        ours["serverTLSBootstrap"] = True
+    overrides = kubeadm.kubelet_document(ours | settings.kubelet)
     files = {
         **units.service(
             "containerd",
@@ -72,6 +75,7 @@ def _node_files(host_settings: HostSettings, settings: Kubernetes, facts: Cluste
         ),
         **units.service(
             "kubelet",
+            mode=0o600,
             program=paths.program_folder("kubelet", settings.version) / "kubelet",
             flags=units.as_flags(flags | dict(sorted(settings.extra_args.kubelet.items()))),
             keeps_swap=settings.kubelet.get("failSwapOn") is False,
@@ -163,5 +167,6 @@ def node(
             pool=name if isinstance(entry, WorkerPool) else "",
             aws=facts.cloud,
             upgrade_args=extra.upgrade,
+            certifies_kubelets=settings.certifies_kubelets,
         ),
     )

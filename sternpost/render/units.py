@@ -28,8 +28,8 @@ def template(name: str, **values: object) -> str:
     return _TEMPLATES.get_template(name).render(paths=paths, **values)
 
 
-def service(name: str, **values: object) -> dict[str, File]:
-    return {f"{paths.UNITS}/{name}.service": File(template(f"{name}.service", **values), restarts=name)}
+def service(name: str, mode: int = 0o644, **values: object) -> dict[str, File]:
+    return {f"{paths.UNITS}/{name}.service": File(template(f"{name}.service", **values), mode, restarts=name)}
 
 
 def chore(name: str, step: str, description: str, seconds: int) -> dict[str, File]:

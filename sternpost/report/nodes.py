@@ -1,6 +1,6 @@
 """The nodes that join, restart, are replaced or leave."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..config.base import SECRET
@@ -21,6 +21,7 @@ SECRETS: Job = (steps.ETCD_CERTIFICATES, steps.CERTIFICATE_COPY)
 APPLY: Job = (steps.ETCD_APPLY, steps.CONTROL_PLANE_APPLY, steps.ROLL_WORKER)
 REPLACE: Job = (steps.RENEW_MACHINE, steps.ROLL_POOL)
 
+VERIFIES_LATER = "upkeep restarts its API server once every kubelet has a certificate from the CA"
 UNGATED = "it gets a new autoscaling group, with no health check"
 
 
@@ -168,6 +169,10 @@ def _restarts(
     if node.is_behind(APPLY):
         restarted, doubt = set(), "an earlier run stopped before it had finished this node"
     change = _restart(node, restarted, doubt, is_drained)
+    begins = before and after and services.certifies_kubelets(after) > services.certifies_kubelets(before)
+    if begins and node.role == "control plane" and not doubt:
+        later = [one for one in (services.API_SERVER, *services.LEADERS) if one not in change.services]
+        change = replace(change, may_restart=later, why=VERIFIES_LATER)
     return [change] if change.services or change.may_restart else []
 
 

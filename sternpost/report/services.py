@@ -62,7 +62,13 @@ def by_spec(before: Spec, after: Spec) -> set[str]:
         was, now = _cluster_configuration(before), _cluster_configuration(after)
         for part in (part for part in was | now if was.get(part) != now.get(part)):
             services.update([_READER[part]] if part in _READER else _STATIC_PODS)
+    if certifies_kubelets(before) and not certifies_kubelets(after):
+        services.add(API_SERVER)
     return services
+
+
+def certifies_kubelets(spec: Spec) -> bool:
+    return bool(spec.kubernetes and spec.kubernetes.certifies_kubelets)
 
 
 def by_settings(edit: Edit) -> set[str]:

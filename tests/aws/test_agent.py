@@ -109,6 +109,22 @@ def test_terminating_keeps_the_capacity_and_may_be_repeated(aws):
 
 
 @pytest.mark.tools
+def test_only_this_clusters_instances_in_this_vpc_have_names(aws):
+    ec2 = aws.client("ec2")
+    [me] = ec2.describe_instances(InstanceIds=[aws.me])["Reservations"][0]["Instances"]
+    vpc = ec2.create_vpc(CidrBlock="10.9.0.0/16")["Vpc"]["VpcId"]
+    subnet = ec2.create_subnet(VpcId=vpc, CidrBlock="10.9.0.0/24")["Subnet"]["SubnetId"]
+    [namesake] = ec2.run_instances(ImageId=me["ImageId"], MinCount=1, MaxCount=1, SubnetId=subnet)[
+        "Instances"
+    ]
+    tags = [{"Key": "kubernetes.io/cluster/prod", "Value": "owned"}]
+    ec2.create_tags(Resources=[aws.me, namesake["InstanceId"]], Tags=tags)
+    [(node, names)] = instance.names_of_nodes("prod").items()
+    assert node == private_dns_name(me["PrivateIpAddress"], REGION)
+    assert {node, me["PrivateIpAddress"]} <= names
+
+
+@pytest.mark.tools
 def test_a_worker_waits_for_a_real_token(aws):
     spec = AwsSpec(REGION, False, "/sternpost/boot/join-token")
     with pytest.raises(StepError, match="ParameterNotFound"):

@@ -20,6 +20,7 @@ CLUSTER_WIDE = {
     "settings",
     "k8s-intent",
     "k8s-network-pod-network",
+    "k8s-kubelet-certificates",
     "k8s-remove-nodes",
     "k8s-settle",
     "k8s-plan",

@@ -156,6 +156,15 @@ class Stack:
     def smoke(self):
         smoke.check(self.kubeconfig)
 
+    def verifying_api_servers(self):
+        pods = self.get("pods", "--namespace=kube-system", "--selector=component=kube-apiserver")["items"]
+        commands = [" ".join(pod["spec"]["containers"][0]["command"]) for pod in pods]
+        return sum("--kubelet-certificate-authority=" in command for command in commands)
+
+    def reach_every_kubelet(self):
+        for node in self.ready_nodes():
+            assert self.kubectl("get", f"--raw=/api/v1/nodes/{node}/proxy/healthz") == "ok"
+
     def etcd(self, *names, timeout=2):
         """Its calls must be made inside `network.entered()`."""
         if names:

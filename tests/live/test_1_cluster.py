@@ -11,6 +11,7 @@ from lab import cgroups, engine, network, running, stacks
 from lab.hosts import Host
 from lab.layout import CHECKOUT, RUN
 from lab.processes import wait_until
+from tests.agent.test_kubelet_certificates import asking
 from tests.live.harness import SECRET_SHAPES, kill, processes, restarted, start
 
 pytestmark = pytest.mark.lab
@@ -59,6 +60,26 @@ def test_etcd_takes_only_clients_of_its_own_ca(cluster):
     assert "alert" in curl_etcd("--cert /var/lib/kubelet/pki/kubelet-client-current.pem")
     assert Host("etcd-a").run("ps -C etcd -o user=") == "etcd"
     assert "etcd_server_has_leader 1" in Host("etcd-a").run("curl -sS http://127.0.0.1:2381/metrics")
+
+
+def test_kubelets_are_verified_and_one_cannot_get_a_certificate_for_the_api(cluster):
+    assert cluster.verifying_api_servers() == len(stacks.CONTROL_PLANES)
+    cluster.reach_every_kubelet()
+    worker, endpoint = Host(stacks.WORKERS[0]), cluster.kubernetes["endpoint"].split(":")[0]
+    for name, address in (("own", worker.spec.address), ("api", endpoint)):
+        spec = asking(worker.name, address) | {"signerName": "kubernetes.io/kubelet-serving"}
+        kind = {"apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest"}
+        who = (f"--as=system:node:{worker.name}", "--as-group=system:nodes")
+        request = json.dumps(kind | {"metadata": {"name": name}, "spec": spec})
+        cluster.kubectl("create", "--validate=false", "-f", "-", *who, stdin=request)
+
+    def is_signed():
+        Host("cp-a").run("systemctl start sternpost-upkeep")
+        return "certificate" in cluster.get("csr", "own")["status"]
+
+    wait_until("a certificate for the worker's own address", is_signed, 60, pause=1)
+    assert cluster.get("csr", "api")["status"] == {}
+    cluster.kubectl("delete", "csr", "own", "api")
 
 
 def test_a_secret_in_etcd_is_ciphertext_and_its_use_is_audited(cluster):

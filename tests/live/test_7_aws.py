@@ -61,6 +61,8 @@ def test_one_up_builds_a_cluster_that_keeps_its_secrets(aws_cluster):
     stack = aws_cluster
     assert len(stack.ready_nodes()) == 5 and stack.is_etcd_whole()
     stack.smoke()
+    assert stack.verifying_api_servers() == 3
+    stack.reach_every_kubelet()
     stack.kubectl("create", "secret", "generic", "probe", "--from-literal=word=plain-as-day")
     assert "plain-as-day" not in stack.ask_etcd("get", "/registry/secrets/default/probe")
     assert not SECRET_SHAPES.search(stack.project.run("stack", "export").stdout)

@@ -6,14 +6,16 @@ import subprocess
 
 import pytest
 
-from lab import engine
+from lab import engine, stacks
 from lab.hosts import Host
 from lab.layout import CHECKOUT
+from lab.processes import wait_until
 from tests.live.clients import EtcdWriter, watched
 from tests.live.harness import note, notes, start, wipe
 
 pytestmark = pytest.mark.drill
 FIRST_RELEASE = "e99558c"
+NODES = [*stacks.CONTROL_PLANES, *stacks.WORKERS]
 
 
 @contextlib.contextmanager
@@ -32,6 +34,11 @@ def identity(stack):
     return stack.ask_etcd("status").cluster_id, {one.name: one.id for one in stack.ask_etcd("members")}
 
 
+def all_verify(stack):
+    with contextlib.suppress(RuntimeError):  # one of them restarts
+        return stack.verifying_api_servers() == len(stacks.CONTROL_PLANES)
+
+
 def record_format(name):
     return json.loads(Host(name).run("cat /var/lib/sternpost-etcd/record.json")).get("format", 1)
 
@@ -48,7 +55,11 @@ def test_the_first_releases_cluster_is_taken_over_and_its_backup_restored(labs, 
 
     assert [step for step in stack.changes() if "replace" in step[0] or "delete" in step[0]] == []
     with EtcdWriter(stack) as writer, watched(stack, measured, "take over the first release's cluster"):
-        assert stack.reviewed_up() == {(name, "etcd") for name in stack.members}
+        restarted = {(name, "etcd") for name in stack.members} | {(name, "kubelet") for name in NODES}
+        assert {one for one in stack.reviewed_up() if one[1] != "kube-apiserver"} == restarted
+        stack.reach_every_kubelet()
+        wait_until("every API server to verify kubelets", lambda: all_verify(stack), 600, pause=5)
+    stack.reach_every_kubelet()
     assert writer.lost() == [] and identity(stack) == before
     assert stack.wait_until_well()["recoveries"] == []
 

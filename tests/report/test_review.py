@@ -98,6 +98,16 @@ def test_unknown_specs_fall_back_on_the_settings():
     assert restarts(review(preview)) == api_servers
 
 
+@pytest.mark.parametrize("begins", [True, False])
+def test_the_api_servers_restart_when_they_begin_or_cease_to_verify_kubelets(rolling, begins):
+    side = "newState" if begins else "oldState"
+    edit(rolling, "k8s-cp-a-stage", lambda spec: spec["kubernetes"].update(certifies_kubelets=True), [side])
+    first, second, _ = review(rolling).restarts
+    assert "kube-apiserver" in (first.may_restart if begins else first.services)
+    assert ("upkeep restarts" in first.why) is begins
+    assert "kube-apiserver" not in second.services + second.may_restart
+
+
 def test_commands_that_only_rerun_are_safe(quiet):
     report = review(quiet)
     assert (report.verdict, report.restarts, report.replaced, report.etcd.fewest_up) == ("safe", [], [], 3)

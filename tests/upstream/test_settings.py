@@ -94,6 +94,14 @@ def test_the_warning_of_cgroup_v1_ends_when_every_kubeadm_command_is_told(left_o
     assert len(load(edited(HOSTS, edits), "test").warnings) == count
 
 
+@pytest.mark.parametrize(("kubelet", "count"), [({}, 1), ({"serverTLSBootstrap": False}, 0)])
+def test_a_worker_that_is_the_endpoint_gets_a_warning(kubelet, count):
+    """kubeadm's CA signs both, so that worker's serving certificate would pass for the API server's."""
+    edits = {"kubernetes.endpoint": "192.0.2.31", "kubernetes.kubelet": kubelet}
+    warnings = load(edited(HOSTS, edits), "test").warnings
+    assert ["address of the API" in warning for warning in warnings] == [True] * count
+
+
 def containerd_file(path, edits):
     settings = stack(edits)
     return tomllib.loads(containerd.files(settings.mirrors, settings.kubernetes)[path].content)

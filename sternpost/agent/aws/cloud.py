@@ -9,6 +9,10 @@ def identity() -> instance.Identity:
     return instance.identity()
 
 
+def names_of_nodes(cluster: str) -> dict[str, set[str]]:
+    return instance.names_of_nodes(cluster)
+
+
 def control_plane_chores() -> list[Callable[[], None]]:
     return [pools.publish_token, pools.tend]
 

@@ -7,12 +7,13 @@ import urllib.request
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ...protocol.boot import LAUNCH_HOOK, private_dns_name
+from ...protocol.boot import LAUNCH_HOOK, cluster_tag, private_dns_name
 from ...protocol.errors import StepError
 from ...protocol.progress import wait_for
 from .clients import client
 
 _FILTER_LIMIT = 200
+_NAME_FIELDS = ("PrivateIpAddress", "PrivateDnsName", "PublicIpAddress", "PublicDnsName")
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,27 @@ def gone(instance_ids: Iterable[str]) -> set[str]:
             found = pages.search("Reservations[].Instances[]")
             present |= {each["InstanceId"] for each in found if each["State"]["Name"] != "terminated"}
     return set(asked) - present
+
+
+def names_of_nodes(cluster: str) -> dict[str, set[str]]:
+    """Only in this VPC: another may have a cluster of the same name, and the same addresses."""
+    me = identity()
+    filters = [
+        {"Name": "tag-key", "Values": [cluster_tag(cluster)]},
+        {"Name": "instance-state-name", "Values": ["pending", "running"]},
+    ]
+    with client("ec2", me.region) as ec2:
+        pages = ec2.get_paginator("describe_instances").paginate(Filters=filters)
+        found = list(pages.search("Reservations[].Instances[]"))
+    own_vpc = {each["VpcId"] for each in found if each["InstanceId"] == me.instance_id}
+    names = {}
+    for each in (each for each in found if each["VpcId"] in own_vpc):
+        node = private_dns_name(each["PrivateIpAddress"], me.region)
+        given = [each.get(key) for key in _NAME_FIELDS]
+        for interface in each.get("NetworkInterfaces", []):
+            given += [one.get("PrivateIpAddress") for one in interface.get("PrivateIpAddresses", [])]
+        names[node] = {node, *filter(None, given)}
+    return names
 
 
 def group_instances(group_name: str) -> tuple[int, set[str]]:

@@ -12,7 +12,16 @@ from ...protocol.progress import say, wait_for
 from ...protocol.spec import Spec
 from .. import claims, cloud, install, lock, state
 from ..system import run, write_file
-from . import api, certificates, documents, local_node, node_objects, static_pods, tokens
+from . import (
+    api,
+    certificates,
+    documents,
+    kubelet_certificates,
+    local_node,
+    node_objects,
+    static_pods,
+    tokens,
+)
 
 # In etcd, and so in every backup. Its value is the CA's hash, after "begun " until init has ended.
 MARK = "/sternpost/kubernetes"
@@ -73,6 +82,9 @@ def ensure(may_init: bool) -> Move:
     say(f"kubeadm {move} on {spec.name}")
     local_node.put_in_place(spec)
     make_credentials(spec)
+    if move == "init" and kube.certifies_kubelets:
+        kubelet_certificates.verify_from_the_start()
+    static_pods.patch_verifying(kubelet_certificates.are_verified())
     static_pods.write_patches(spec)
     if move == "init":
         with lock.held(etcd, spec.name, "init"):

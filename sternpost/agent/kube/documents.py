@@ -4,9 +4,14 @@ import yaml
 
 from ...protocol import paths
 from ...protocol.kubernetes import KUBEADM_API
-from ...protocol.spec import Json, KubernetesSpec
+from ...protocol.spec import Json, KubernetesSpec, Spec
 
 PATCHES = paths.KUBE_CONFIG / "patches"
+
+
+def cluster_configuration(spec: Spec) -> Json:
+    configuration: Json = next(yaml.safe_load_all(spec.files[str(paths.CLUSTER_DOCUMENTS)].content))
+    return configuration
 
 
 def _registration(spec: KubernetesSpec, node_name: str) -> Json:

@@ -10,7 +10,7 @@ from ...protocol import paths, rules
 from ...protocol.errors import FinalError, StepError
 from ...protocol.kubernetes import CONTROL_PLANE_ROLE
 from ...protocol.progress import say, wait_for
-from ...protocol.spec import Json, Spec
+from ...protocol.spec import Spec
 from ...protocol.versions import refuse_unsafe_step
 from .. import install, lock, state
 from ..system import run, write_file
@@ -86,15 +86,11 @@ def _change_or_roll_back(spec: Spec, before: Spec, changed: set[str]) -> None:
         raise StepError(f"{spec.name} failed its health check and was rolled back: {error}") from None
 
 
-def _configuration(spec: Spec) -> Json:
-    configuration: Json = next(yaml.safe_load_all(spec.files[str(paths.CLUSTER_DOCUMENTS)].content))
-    return configuration
-
-
 def _change(spec: Spec, before: Spec, changed: set[str]) -> None:
     kube = api.settings(spec)
     local_node.put_in_place(spec)
-    if _configuration(spec)["apiServer"]["certSANs"] != _configuration(before)["apiServer"]["certSANs"]:
+    old, new = (documents.cluster_configuration(one)["apiServer"]["certSANs"] for one in (before, spec))
+    if old != new:
         for path in _SERVING_CERTIFICATE:
             path.unlink(missing_ok=True)
         control_plane.make_credentials(spec)
@@ -123,7 +119,9 @@ def _upgrade(spec: Spec) -> None:
     refuse_unsafe_step("Kubernetes", current, wanted)
     if current != wanted:
         # The new version may refuse a flag that this same edit takes away.
-        _upload_config(spec, yaml.safe_dump(_configuration(spec) | {"kubernetesVersion": current}))
+        _upload_config(
+            spec, yaml.safe_dump(documents.cluster_configuration(spec) | {"kubernetesVersion": current})
+        )
     arguments = ["node"] if current == wanted else ["apply", wanted, "--yes"]
     static_pods.write_patches(spec)
     say(f"kubeadm upgrade {arguments[0]} on {spec.name}")

@@ -32,10 +32,15 @@ COMPONENTS = {
 _HEALTH_PORTS = {"kube-controller-manager": 10257, "kube-scheduler": 10259}
 _STARTS = re.compile(r"(?<=-sternpost-start-)\d+")  # ends the revision: how often we ended a back-off
 _MISSES_BEFORE_NEW_START = 6
+# A patch and not a setting, as the cluster decides when it begins.
+_VERIFYING = documents.PATCHES / "kube-apiserver0+json.json"
+_VERIFY_FLAG = "--kubelet-certificate-authority"
 
 
 def write_patches(spec: Spec) -> None:
     """kubelet restarts a static pod only when its manifest changes, so that names what the pod reads."""
+    if not api.settings(spec).certifies_kubelets:
+        patch_verifying(False)
     for component, manifest in manifests().items():
         read = [read_file(paths.KUBERNETES / path) for path in COMPONENTS[component]]
         starts = max(_STARTS.findall(manifest or ""), default="0")
@@ -46,6 +51,22 @@ def write_patches(spec: Spec) -> None:
         if component == "kube-apiserver":
             pod["terminationGracePeriodSeconds"] = 120  # room for its shutdown delay
         write_file(documents.PATCHES / f"{component}+strategic.json", json.dumps({"spec": pod}))
+
+
+def patch_verifying(wanted: bool) -> None:
+    """Whether the API server's manifest, when it is next written, checks kubelets' certificates."""
+    if wanted:
+        flag = f"{_VERIFY_FLAG}={paths.KUBE_PKI / 'ca.crt'}"
+        write_file(
+            _VERIFYING, json.dumps([{"op": "add", "path": "/spec/containers/0/command/-", "value": flag}])
+        )
+    else:
+        _VERIFYING.unlink(missing_ok=True)
+
+
+def lacks_verifying() -> bool:
+    manifest = manifests()["kube-apiserver"]
+    return manifest is not None and _VERIFY_FLAG not in manifest
 
 
 def manifests() -> dict[str, str | None]:

@@ -1,8 +1,18 @@
 """What the timer does on a Kubernetes node."""
 
+from ...protocol.errors import StepError
 from ...protocol.progress import say
 from .. import state
-from . import api, certificates, control_plane, local_node, node_objects, rolling, static_pods
+from . import (
+    api,
+    certificates,
+    control_plane,
+    kubelet_certificates,
+    local_node,
+    node_objects,
+    rolling,
+    static_pods,
+)
 
 _RETIRED_LABEL = "sternpost.io/retired"
 
@@ -45,3 +55,23 @@ def renew_certificates() -> None:
         return
     with rolling.turn(spec, "certificates", wait=5):
         renew()
+
+
+def verify_kubelets() -> None:
+    """In a cluster whose kubelets began with certificates that they signed themselves."""
+    spec = state.running("kubernetes")
+    is_due = api.settings(spec).certifies_kubelets and static_pods.lacks_verifying()
+    if not (is_due and kubelet_certificates.verify_once_all_have_one()):
+        return
+    with rolling.turn(spec, "restart", wait=30):
+        say("every kubelet has its certificate, and this API server restarts to check them")
+        manifests = static_pods.manifests()
+        try:
+            static_pods.patch_verifying(True)
+            control_plane.write_manifests(spec)
+            static_pods.wait_until_serving(spec)
+        except StepError:
+            static_pods.patch_verifying(False)
+            static_pods.put_back(manifests)
+            static_pods.wait_until_serving(spec)
+            raise

@@ -70,6 +70,16 @@ def cgroup_v1(stack: Stack) -> Iterator[Finding]:
             )
 
 
+def worker_as_the_api(stack: Stack) -> Iterator[Finding]:
+    if stack.kubernetes and "serverTLSBootstrap" not in stack.kubernetes.kubelet:
+        for name in stack.kubernetes.workers_named_like_the_api:
+            yield (
+                ("kubernetes", "workers", name),
+                "has a name or address of the API, so the cluster's CA signs no kubelet's certificate; "
+                "give the API its own, or set kubernetes.kubelet.serverTLSBootstrap to false",
+            )
+
+
 def authorities_near_their_end(stack: Stack) -> Iterator[Finding]:
     for name, ca in own_authorities(stack).items():
         end = load_certificate(ca.cert).not_valid_after_utc
@@ -83,5 +93,6 @@ CHECKS = [
     open_to_the_world,
     room_for_nodes,
     cgroup_v1,
+    worker_as_the_api,
     authorities_near_their_end,
 ]

@@ -7,7 +7,7 @@ from typing import Any
 
 from sternpost.config.aws import Aws
 from sternpost.config.etcd import Etcd
-from sternpost.protocol.boot import BootSettings, token_parameter
+from sternpost.protocol.boot import BootSettings, cluster_tag, token_parameter
 
 Statement = dict[str, Any]
 
@@ -46,11 +46,6 @@ def document(statements: list[Statement]) -> str:
 
 def node_tag(settings: BootSettings) -> str:
     return f"{settings.bucket}/{settings.home}"
-
-
-def cluster_tag(cluster: str) -> str:
-    """How the cloud controller and the EBS driver know their cluster's resources."""
-    return f"kubernetes.io/cluster/{cluster}"
 
 
 def _allow(actions: str, *resources: str, when: dict[str, str] | None = None) -> Statement:

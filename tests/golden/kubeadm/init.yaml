@@ -53,6 +53,8 @@ controllerManager:
   extraArgs:
   - name: flex-volume-plugin-dir
     value: /opt/libexec/kubernetes/kubelet-plugins/volume/exec/
+  - name: profiling
+    value: 'false'
 etcd:
   external:
     caFile: /etc/kubernetes/pki/etcd/ca.crt
@@ -70,7 +72,9 @@ networking:
   podSubnet: 10.244.0.0/16
   serviceSubnet: 10.96.0.0/12
 scheduler:
-  extraArgs: []
+  extraArgs:
+  - name: profiling
+    value: 'false'
 ---
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration

@@ -1,0 +1,80 @@
+"""Which of kubelets' requests for a serving certificate may be signed. Pure."""
+
+import base64
+import json
+from collections.abc import Callable, Mapping, Set
+from ipaddress import ip_address
+
+from ...protocol.spec import Json
+
+_USER = "system:node:"
+_USAGES = {"digital signature", "key encipherment", "server auth"}
+# Object identifiers, as DER has them.
+_COMMON_NAME, _ORGANIZATION = bytes.fromhex("550403"), bytes.fromhex("55040a")
+_EXTENSIONS, _ALTERNATIVE_NAMES = bytes.fromhex("2a864886f70d01090e"), bytes.fromhex("551d11")
+_DNS_NAME, _IP_ADDRESS = 0x82, 0x87
+
+
+def _elements(der: bytes) -> list[tuple[int, bytes]]:
+    """The tag and content of each. Hosts have no library that reads a request."""
+    found = []
+    while der:
+        tag, length, *_ = der[:2]
+        start = 2 + (length - 0x80 if length >= 0x80 else 0)
+        end = start + (int.from_bytes(der[2:start]) if length >= 0x80 else length)
+        if end > len(der):
+            raise ValueError("it is cut short")
+        found.append((tag, der[start:end]))
+        der = der[end:]
+    return found
+
+
+def _inside(der: bytes) -> list[bytes]:
+    return [content for _, content in _elements(der)]
+
+
+def _read(pem: bytes) -> tuple[list[list[bytes]], set[str]]:
+    """The subject and the names. Anything that kubelet would not have written raises ValueError."""
+    _, _, body, _, _ = pem.split(b"-----")
+    [request] = _inside(base64.b64decode(body))
+    signed, _algorithm, _signature = _inside(request)
+    _version, subject, _key, attributes = _inside(signed)
+    [attribute] = _inside(attributes)
+    attribute_kind, values = _inside(attribute)
+    [extensions] = _inside(values)
+    [extension] = _inside(extensions)
+    extension_kind, value = _inside(extension)
+    [listed] = _inside(value)
+    names = _elements(listed)
+    if (attribute_kind, extension_kind) != (_EXTENSIONS, _ALTERNATIVE_NAMES) or not names:
+        raise ValueError("it has no names")
+    if any(tag not in (_DNS_NAME, _IP_ADDRESS) for tag, _ in names):
+        raise ValueError("it has another kind of name")
+    return (
+        sorted(_inside(pair) for part in _inside(subject) for pair in _inside(part)),
+        {name.decode("ascii") if tag == _DNS_NAME else str(ip_address(name)) for tag, name in names},
+    )
+
+
+def objection(
+    request: Json, known: Mapping[str, Set[str]], is_of_api: Callable[[str, str], bool]
+) -> str | None:
+    """`known` has each node's names and addresses. A Node's own prove nothing: its kubelet sets them."""
+    user = request.get("username", "")
+    node = user.removeprefix(_USER)
+    who = json.dumps(node[:100])
+    if node == user or "system:nodes" not in request.get("groups", []) or node not in known:
+        return f"{who} is no node of this stack"
+    try:
+        subject, names = _read(base64.b64decode(request["request"]))
+    except ValueError:
+        subject, names = [], set()
+    is_own = subject == [[_COMMON_NAME, user.encode()], [_ORGANIZATION, b"system:nodes"]]
+    if not (is_own and set(request.get("usages", [])) <= _USAGES):
+        return f"{who} asks for more than a serving certificate of its own"
+    for name in sorted(names):
+        if is_of_api(node, name):
+            return f"{who} asks for {json.dumps(name[:100])}, which names the API"
+        if name not in known[node]:
+            return f"{who} asks for {json.dumps(name[:100])}, which is not its own"
+    return None
