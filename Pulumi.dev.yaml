@@ -18,7 +18,7 @@ config:
     members:
       etcd-a: {zone: eu-west-1a}
   sternpost:kubernetes:
-    version: 1.37.4
+    version: 1.37.2
     controlPlanes:
       cp-a: {zone: eu-west-1a}
     workerPools:

@@ -7,7 +7,7 @@ config:
     version: 3.7.4
     members: {node-a: {}, node-b: {}, node-c: {}}
   sternpost:kubernetes:
-    version: 1.37.4
+    version: 1.37.2
     endpoint: 192.0.2.10:6443 # your load balancer
     controlPlanes: {node-a: {}, node-b: {}, node-c: {}} # one name is one machine
     workers: {w-1: {}}

@@ -119,9 +119,9 @@ class ExtraArgs(Model):
 class Versions(Model):
     """The programs that are installed beside Kubernetes."""
 
-    containerd: Version = Field("2.3.6", description="The container runtime; 2.0.0 or newer.")
-    runc: Version = Field("1.5.2", description="The runtime under containerd.")
-    cni_plugins: Version = Field("1.9.1", description="The reference CNI plugins.")
+    containerd: Version = Field("2.3.7", description="The container runtime; 2.0.0 or newer.")
+    runc: Version = Field("1.5.3", description="The runtime under containerd.")
+    cni_plugins: Version = Field("1.10.0", description="The reference CNI plugins.")
     helm: Version = Field("4.3.2", description="Installs the add-ons.")
 
 
@@ -151,7 +151,7 @@ Network = Annotated[
 class Kubernetes(Model):
     """The cluster that kubeadm builds."""
 
-    version: Version = Field(description="Such as 1.37.4; 1.31.0 or newer.")
+    version: Version = Field(description="Such as 1.37.2; 1.31.0 or newer.")
     endpoint: Annotated[str, reading(read.endpoint)] | None = Field(
         None,
         description="On existing hosts, your load balancer for the API: host:port, or host for port 6443.",

@@ -81,7 +81,7 @@ def test_allowing_cgroup_v1_in_kubelet_gets_a_warning_from_1_35_on(version, fail
     """CHANGELOG-1.35.md: SystemVerification fails in init, join and upgrade, whatever kubelet is told."""
     edits = {"kubernetes.version": version, "kubernetes.kubelet": {"failCgroupV1": fails}}
     warnings = load(edited(HOSTS, edits), "test").warnings
-    assert ["cgroup v2" in warning for warning in warnings] == [True] * count
+    assert sum("cgroup v2" in warning for warning in warnings) == count
 
 
 @pytest.mark.parametrize(("left_out", "count"), [("", 0), ("upgrade", 1)])

@@ -13,7 +13,7 @@ config:
       etcd-b: {zone: eu-west-1b}
       etcd-c: {zone: eu-west-1c}
   sternpost:kubernetes: # leave it out for etcd alone
-    version: 1.37.4
+    version: 1.37.2
     controlPlanes:
       cp-a: {zone: eu-west-1a}
       cp-b: {zone: eu-west-1b}

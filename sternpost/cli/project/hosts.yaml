@@ -13,7 +13,7 @@ config:
       etcd-b: {host: 192.0.2.12}
       etcd-c: {host: 192.0.2.13}
   sternpost:kubernetes: # leave it out for etcd alone
-    version: 1.37.4
+    version: 1.37.2
     endpoint: 192.0.2.10:6443 # your load balancer, in front of the control planes
     controlPlanes:
       cp-a: {host: 192.0.2.21}
