@@ -1,5 +1,7 @@
 """Each host's control groups, which are children of those that the lab was started in."""
 
+import contextlib
+import os
 from pathlib import Path
 
 from .layout import NAMESPACE, RUN
@@ -55,6 +57,15 @@ def create(host: str) -> list[Path]:
     for group in groups:
         _make(group)
     return groups
+
+
+def thaw(host: str) -> None:
+    """runc freezes a container for a moment, and under cgroup v1 a frozen process outlives SIGKILL."""
+    for parent in parents():
+        if parent.is_relative_to(ROOT / "freezer"):
+            for folder, _, _ in os.walk(parent / host):
+                with contextlib.suppress(OSError):  # the group has gone
+                    Path(folder, "freezer.state").write_text("THAWED")
 
 
 def remove(host: str = "") -> None:

@@ -106,6 +106,7 @@ class Host:
             if pid := self.pid():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
+            cgroups.thaw(self.name)
             return pid is None and processes.recall(self.folder / "power.pid") is None
 
         processes.wait_until(f"{self.name} to power off", is_off)

@@ -45,6 +45,8 @@ def test_a_second_restore_is_refused_and_an_interrupted_one_says_how_to_finish(c
     name = cluster.sternpost("backup").splitlines()[0]
     command = [*network.ENTER, "sternpost", "restore", "--from", name, "--yes"]
     where = {"env": cluster.project.env, "cwd": cluster.project.folder}
+    # A shell's background job ignores Ctrl-C, and passes that on.
+    where["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, **where, stderr=subprocess.STDOUT, stdout=subprocess.PIPE) as first:
         wait_until("the API servers to stop", lambda: not cluster.is_api_ready(), 120, pause=0.2)
         first.send_signal(signal.SIGSTOP)  # so that it cannot finish meanwhile
