@@ -10,8 +10,8 @@ import pytest
 from lab import saved
 
 HERE = Path(__file__).parent
-FOLDERS = sorted(file.parent for file in HERE.glob("*/Pulumi.*.yaml"))
-each_stack = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+FOLDERS = sorted(file.parent for file in HERE.glob("**/Pulumi.*.yaml"))
+each_stack = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: str(folder.relative_to(HERE)))
 
 
 def removals(project):
