@@ -24,6 +24,8 @@ class Restore:
     census: Census  # when it was ordered
     source: str  # empty for the freshest
     without: list[str]
+    # The clusters on any disk, a retired member's too. One may not have taken a write yet.
+    begun: set[int] = field(default_factory=set)
 
 
 @dataclass
@@ -50,8 +52,7 @@ class History:
         """The clusters that came of this restore, or later. It gives up all others."""
         first = self._first_writes()
         taking_part = [one for one in self.writes if one.host not in restore.without]
-        begun = {one.cluster for one in restore.census.holders}  # perhaps with no write yet
-        return {one.cluster for one in taking_part if first[one.cluster] > restore.census.at} - begun
+        return {one.cluster for one in taking_part if first[one.cluster] > restore.census.at} - restore.begun
 
     def sound_holders(self, census: Census) -> list[Holder]:
         """Not rotten, not a learner's, and not given up by an operator."""

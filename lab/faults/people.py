@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from .census import on_disk
 from .checker import Restore
 from .host import Host
 from .world import World
@@ -61,7 +62,8 @@ class Operator:
         if self._restoring.is_alive() or not givers:
             return
         world.note(f"the operator restores from {source or 'the freshest'}, without {without}")
-        restore = Restore(world.take_census(), source, without)
+        begun = {one.cluster for name, host in world.hosts.items() for one in on_disk(name, host.data.folder)}
+        restore = Restore(world.take_census(), source, without, begun)
         world.history.restores.append(restore)
         self._claims += 1
 

@@ -38,7 +38,7 @@ def test_rotten_data_and_a_learners_are_not_owed(flaw):
 
 @pytest.mark.parametrize(("on_disk", "count"), [(NEW, 0), (OLD, 1)])
 def test_a_restore_gives_up_a_cluster_that_had_begun_and_not_yet_taken_a_write(on_disk, count):
-    restore = Restore(Census(10, [holding(cluster=on_disk)]), "a backup", [])
+    restore = Restore(Census(10, []), "a backup", [], {on_disk})
     history = History([Write(4, "a", 11, NEW, 5)], {VOTER}, restores=[restore])
     assert len(list(history.losses({}, ANY_LOSS))) == count
 
