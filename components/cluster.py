@@ -171,5 +171,6 @@ class Cluster(pulumi.ComponentResource):
             "workers": logins(kubernetes.workers if kubernetes else {}),
             "former": former | logins(retired),
             "node_names": self.kubernetes.node_names if self.kubernetes else [],
+            "known_nodes": self.kubernetes.known_nodes if self.kubernetes else [],
             "restore_keys": self.pki.restore_keys(),
         }

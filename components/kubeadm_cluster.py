@@ -103,16 +103,7 @@ class KubeadmCluster(pulumi.ComponentResource):
 
     def _certify_kubelets(self, after: Steps) -> Steps:
         """Tells the control planes which names and addresses a kubelet may have in its certificate."""
-        settings, machines = self._args.settings, self._args.machines
-        nodes = [
-            m.KnownNode(
-                node=resolved(node_name(machines[name])),
-                address=resolved(machines[name].address),
-                controlPlane=name in settings.control_planes,
-            )
-            for name in sorted(settings.control_planes | settings.workers)
-        ]
-        return [self._cluster_step(steps.CERTIFY_KUBELETS, m.KnownNodes(nodes=nodes), after)]
+        return [self._cluster_step(steps.CERTIFY_KUBELETS, m.KnownNodes(nodes=self.known_nodes), after)]
 
     def _remove_departed_nodes(self, after: Steps) -> Steps:
         self._planner.turn("leave", "control plane", "worker")
@@ -169,6 +160,14 @@ class KubeadmCluster(pulumi.ComponentResource):
         self._admins = [node.machine for node in self._control_planes]
         named = sorted(settings.control_planes | settings.workers)
         self.node_names = [node_name(args.machines[node]) for node in named]
+        self.known_nodes = [
+            m.KnownNode(
+                node=resolved(node_name(args.machines[node])),
+                address=resolved(args.machines[node].address),
+                controlPlane=node in settings.control_planes,
+            )
+            for node in named
+        ]
         self._network = {"pod-network": network} if (network := pod_network(settings)) else {}
         self._addons = {**args.addons, **settings.addons}
         self._addon_steps: list[Command] = []

@@ -63,7 +63,8 @@ def restore(
             source=chosen["name"] if chosen else source or "", without=gone, freshest=freshest
         )
         claims = Claims([*live.members.values(), *live.control_planes.values()])
-        work = Restore(claims, [*live.control_planes.values()], [*live.workers.values()], live.node_names)
+        control_planes, workers = [*live.control_planes.values()], [*live.workers.values()]
+        work = Restore(claims, control_planes, workers, live.node_names, live.known_nodes)
         try:
             with _signals_interrupt(), claims.held():
                 member = _tested(live, chosen) if chosen else next(iter(live.members))

@@ -23,6 +23,7 @@ class Restore:
     control_planes: Sequence[Login]
     workers: Sequence[Login]
     node_names: list[str]
+    known_nodes: list[m.KnownNode]
     has_begun: bool = field(default=False, init=False)
     #: The control planes whose API servers this restore may have stopped, and has not started again.
     paused: list[Login] = field(default_factory=list, init=False)
@@ -47,6 +48,8 @@ class Restore:
         self._everywhere([*self.control_planes, *self.workers], steps.NODE_RESUME)
         if self.control_planes:  # the backup may know nodes that were removed since
             ssh.call_any(self.control_planes, steps.REMOVE_NODES, m.WantedNodes(wanted=self.node_names))
+        if self.known_nodes:  # and it may not know those that were added, whose certificates need renewing
+            ssh.call_any(self.control_planes, steps.CERTIFY_KUBELETS, m.KnownNodes(nodes=self.known_nodes))
 
     def state(self) -> Iterator[str]:
         """What is known of a restore that did not finish."""

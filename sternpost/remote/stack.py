@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ..protocol.codec import decode
 from ..protocol.errors import StepError
+from ..protocol.messages import KnownNode
 from ..protocol.spec import Json
 from .login import Login
 
@@ -20,6 +21,7 @@ class Deployment:
     node_names: list[str]  # of the control planes and named workers, in Kubernetes
     restore_keys: Json = field(repr=False)
     settings: Json = field(default_factory=dict)  # as last deployed
+    known_nodes: list[KnownNode] = field(default_factory=list)  # the first release's outputs lack them
 
     @property
     def hosts(self) -> dict[str, Login]:

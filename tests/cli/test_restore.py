@@ -18,12 +18,15 @@ BACKUP = {"name": "x.db", "epoch": 1, "revision": 7, "taken_at": 0, "signed": Tr
 CHECKS = ["status", "backup-list", "restore-claim", "backup-test"]
 SETTLED = {"encryptionKey": "new", "serviceAccountKey": "old"}
 ROTATING = SETTLED | {"previousEncryptionKey": "old", "encryptionKeyRotation": {"generation": 2}}
+KNOWN = [{"node": "cp-a", "address": "192.0.2.21", "controlPlane": True}]
 CLAIMED = ["cp-a", "etcd-a", "etcd-b"]
 
 
 def restore(operator, *flags, held=SETTLED, needed="new", error="", typed=None):
     roles = ({name: Login(name) for name in names} for names in (["etcd-a", "etcd-b"], ["cp-a"], ["w-1"]))
-    operator.deployment = Deployment("abc", *roles, former={}, node_names=["cp-a", "w-1"], restore_keys=held)
+    operator.deployment = Deployment(
+        "abc", *roles, former={}, node_names=["cp-a", "w-1"], restore_keys=held, known_nodes=KNOWN
+    )
     tested = {"error": error, "secrets_key": needed and key_name(needed)}
     operator.answers = {"backup-list": [BACKUP], "backup-test": tested} | operator.answers
     return operator.run("restore", *flags, *([] if typed else ["--yes"]), typed=typed)
@@ -48,7 +51,7 @@ def test_a_backup_whose_key_is_held_is_restored(operator, held, needed):
     result = restore(operator, held=held, needed=needed)
     assert result.exit_code == 0 and "Warning" not in result.output
     work = ["control-plane-pause", "restore-check", "etcd-restore", "control-plane-resume", "node-resume"]
-    assert operator.steps() == [*CHECKS, *work, "remove-nodes", "restore-release"]
+    assert operator.steps() == [*CHECKS, *work, "remove-nodes", "kubelet-certificates", "restore-release"]
     [claim] = {given["claim"] for _, _, given in operator.calls if "claim" in (given or {})}
     now = pytest.approx(time.time(), abs=60)
     assert order(operator) == {
@@ -59,6 +62,7 @@ def test_a_backup_whose_key_is_held_is_restored(operator, held, needed):
         "claim": claim,
     }
     assert ("remove-nodes", "cp-a", {"wanted": ["cp-a", "w-1"]}) in operator.calls
+    assert ("kubelet-certificates", "cp-a", {"nodes": KNOWN}) in operator.calls
     assert operator.hosts("restore-claim")[:3] == CLAIMED
     assert sorted(operator.hosts("restore-check")) == sorted(operator.hosts("restore-release")) == CLAIMED
 
