@@ -1,5 +1,6 @@
 """The `kubernetes` block."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Field, Tag
@@ -205,6 +206,12 @@ class Kubernetes(Model):
         ]
 
     @property
+    def has_pools_named_like_the_api(self) -> bool:
+        """By a wildcard over the private names that EC2 gives its instances."""
+        wildcard = r"\*\.(ec2|[^.]+\.compute)\.internal"
+        return bool(self.worker_pools) and any(re.fullmatch(wildcard, one.lower()) for one in self.cert_sans)
+
+    @property
     def certifies_kubelets(self) -> bool:
         """Not where the settings take over their certificates, or let another program name the nodes."""
         flags = {"tls-cert-file", "rotate-server-certificates", "cloud-provider"}
@@ -214,4 +221,5 @@ class Kubernetes(Model):
             or flags & self.extra_args.kubelet.keys()
             or "kubelet-certificate-authority" in self.extra_args.api_server
             or self.workers_named_like_the_api
+            or self.has_pools_named_like_the_api
         )

@@ -1,7 +1,6 @@
 """Names in Kubernetes and kubeadm that both sides use."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from ipaddress import IPv4Network
 
 KUBEADM_API = "kubeadm.k8s.io/v1beta4"
@@ -16,4 +15,5 @@ def names_the_api(name: str, given: Iterable[str], service_subnet: str, dns_doma
     service = ["kubernetes", "default", "svc", dns_domain]
     built_in = ["localhost", "127.0.0.1", str(IPv4Network(service_subnet)[1])]
     built_in += [".".join(service[:count]) for count in (1, 2, 3, 4)]
-    return any(fnmatchcase(name, pattern) for pattern in (*built_in, *given))
+    wildcard = f"*.{name.partition('.')[2]}"  # in a certificate, it stands for one label
+    return any(one.lower() in (name.lower(), wildcard.lower()) for one in (*built_in, *given))

@@ -100,6 +100,7 @@ REFUSED = {
     "the API's Service": (asking("w-1", "10.96.0.1"), "names the API"),
     "its name": (asking("w-1", "kubernetes.default.svc"), "names the API"),
     "one of certSans": (asking("w-1", "a.api.example.com"), "names the API"),
+    "two labels under a wildcard": (asking("w-1", "a.b.api.example.com"), "not its own"),
     "a stranger": (asking("w-9", "w-9"), "no node of this stack"),
     "a person": (asking("w-1", W_1, username="w-1"), "no node of this stack"),
     "outside the group": (asking("w-1", W_1, groups=[]), "no node of this stack"),

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from sternpost.config.load import load
 from sternpost.render import containerd, etcd, kubeadm
-from tests.config.samples import HOSTS, edited, mistakes
+from tests.config.samples import CLOUD, HOSTS, edited, mistakes
 
 # Those that we may use, of the flags in server/embed/config.go of etcd v3.7.1. v3.6 has them too.
 ETCD_FLAGS = {
@@ -100,6 +100,16 @@ def test_a_worker_that_is_the_endpoint_gets_a_warning(kubelet, count):
     edits = {"kubernetes.endpoint": "192.0.2.31", "kubernetes.kubelet": kubelet}
     warnings = load(edited(HOSTS, edits), "test").warnings
     assert ["address of the API" in warning for warning in warnings] == [True] * count
+
+
+@pytest.mark.parametrize(
+    ("name", "covers"),
+    [("*.ec2.internal", True), ("*.eu-west-1.compute.internal", True), ("*.compute.internal", False)],
+)
+def test_a_wildcard_over_the_names_of_a_pool_gets_one_too(name, covers):
+    loaded = load(edited(CLOUD, {"kubernetes.certSans": [name]}), "test")
+    assert any("address of the API" in warning for warning in loaded.warnings) == covers
+    assert loaded.stack.kubernetes.certifies_kubelets != covers
 
 
 def containerd_file(path, edits):

@@ -72,9 +72,12 @@ def cgroup_v1(stack: Stack) -> Iterator[Finding]:
 
 def worker_as_the_api(stack: Stack) -> Iterator[Finding]:
     if stack.kubernetes and "serverTLSBootstrap" not in stack.kubernetes.kubelet:
-        for name in stack.kubernetes.workers_named_like_the_api:
+        named = [("workers", name) for name in stack.kubernetes.workers_named_like_the_api]
+        if stack.kubernetes.has_pools_named_like_the_api:
+            named += [("workerPools", name) for name in stack.kubernetes.worker_pools]
+        for place in named:
             yield (
-                ("kubernetes", "workers", name),
+                ("kubernetes", *place),
                 "has a name or address of the API, so the cluster's CA signs no kubelet's certificate; "
                 "give the API its own, or set kubernetes.kubelet.serverTLSBootstrap to false",
             )
