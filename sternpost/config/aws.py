@@ -6,7 +6,7 @@ from pydantic import Field, WrapValidator
 
 from . import values as read
 from .base import Model
-from .values import Cidr, Domain, InstanceType, Line, Text, matching, reading
+from .values import BaseUrl, Cidr, Domain, InstanceType, Line, Text, matching, reading
 
 
 def identifier(prefix: str) -> WrapValidator:
@@ -88,6 +88,7 @@ class AwsAddon(Model):
     """A preset chart, with the permissions and tags that it needs."""
 
     enabled: bool = Field(False, description="Installs it.")
+    repository: BaseUrl | None = Field(None, description="A mirror of the chart's repository.")
     values: dict[str, Any] = Field({}, description="Chart values, merged over the preset's.")
 
 

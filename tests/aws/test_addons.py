@@ -24,7 +24,13 @@ def test_a_users_values_are_merged_over_ours():
     )
 
 
-@pytest.mark.parametrize(("version", "tag"), [("1.36.2", "v1.36.1"), ("1.38.0", "v1.37.0")])
+@pytest.mark.parametrize(("version", "tag"), [("1.36.2", "v1.36.1"), ("1.38.0", "v1.37.1")])
 def test_the_controller_follows_kubernetes_as_far_as_it_is_known(version, tag):
     controller = addons(version, cloudController={"enabled": True})["aws-cloud-controller-manager"]
     assert controller.values["image"]["tag"] == tag
+
+
+def test_a_preset_can_come_from_a_mirror():
+    mirrored = {"enabled": True, "repository": "https://charts.example.com/aws"}
+    found = addons(cloudController=mirrored, ebsCsiDriver=mirrored)
+    assert [one.repository for one in found.values()] == ["https://charts.example.com/aws"] * 2

@@ -15,7 +15,7 @@ _CONTROLLER_IMAGES = {
     34: "v1.34.3",
     35: "v1.35.2",
     36: "v1.36.1",
-    37: "v1.37.0",
+    37: "v1.37.1",
 }
 # The driver does not start with an extra tag of these, and it would split a key at its "=".
 _NOT_A_VOLUME_TAG = re.compile(r"kubernetes\.io|ebs\.csi\.aws\.com/|CSIVolume(Snapshot)?Name$|.*=")
@@ -27,14 +27,15 @@ def presets(aws: Aws, cluster: str, region: str, kubernetes_version: str) -> dic
     if aws.cloud_controller.enabled:
         addons["aws-cloud-controller-manager"] = Addon(
             chart="aws-cloud-controller-manager",
-            repository="https://kubernetes.github.io/cloud-provider-aws",
+            repository=aws.cloud_controller.repository or "https://kubernetes.github.io/cloud-provider-aws",
             version="0.0.11",
             values=deep_merge(_controller_values(cluster, kubernetes_version), aws.cloud_controller.values),
         )
     if aws.ebs_csi_driver.enabled:
         addons["aws-ebs-csi-driver"] = Addon(
             chart="aws-ebs-csi-driver",
-            repository="https://kubernetes-sigs.github.io/aws-ebs-csi-driver",
+            repository=aws.ebs_csi_driver.repository
+            or "https://kubernetes-sigs.github.io/aws-ebs-csi-driver",
             version="2.64.0",
             values=deep_merge(_driver_values(cluster, region, aws.tags), aws.ebs_csi_driver.values),
         )
