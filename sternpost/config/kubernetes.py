@@ -140,6 +140,13 @@ class Rollout(Model):
     worker_batch_size: int = Field(1, ge=1, description="How many workers change at once.")
     drain_timeout_seconds: int = Field(300, ge=1, description="The deadline for draining a node.")
     health_timeout_seconds: int = Field(240, ge=1, description="The deadline for a node to be healthy again.")
+    patience: int = Field(
+        1,
+        ge=1,
+        le=20,
+        description="For slow machines: multiplies the other deadlines for installing and starting "
+        "Kubernetes, kubeadm's too. A change restarts the control planes, whose startup probes follow it.",
+    )
 
 
 # The tags choose one reading, so that a mistake is reported once. Messages leave them out.

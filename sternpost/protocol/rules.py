@@ -27,6 +27,9 @@ def read_at_start(spec: Spec, secret: Callable[[SecretFile], object]) -> dict[st
         inputs.setdefault(place.restarts, []).append(secret(place))
     for program in spec.programs:
         inputs.setdefault(program.restarts, []).append((program.name, program.version))
+    if (kube := spec.kubernetes) and kube.control_plane and kube.patience > 1:  # in their startup probes
+        for component in ("kube-apiserver", "kube-controller-manager", "kube-scheduler"):
+            inputs.setdefault(component, []).append(("patience", kube.patience))
     return {service: parts for service, parts in inputs.items() if service}
 
 

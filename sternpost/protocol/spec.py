@@ -94,6 +94,7 @@ class KubernetesSpec:
     aws: AwsSpec | None = None
     upgrade_args: list[str] = field(default_factory=list)
     certifies_kubelets: bool = False
+    patience: int = 1
 
 
 @dataclass(frozen=True)

@@ -168,5 +168,6 @@ def node(
             aws=facts.cloud,
             upgrade_args=extra.upgrade,
             certifies_kubelets=settings.certifies_kubelets,
+            patience=settings.rollout.patience,
         ),
     )

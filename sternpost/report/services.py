@@ -32,10 +32,12 @@ _READER = {
 _SETTINGS = {
     "etcd": "etcd.version etcd.extraArgs etcd.quotaMib etcd.compactionRetention etcd.metricsAddress",
     API_SERVER: "kubernetes.version kubernetes.imageRepository kubernetes.extraArgs.apiServer"
-    " kubernetes.certSans kubernetes.audit kubernetes.shutdownDelaySeconds etcd.externalEndpoints",
+    " kubernetes.certSans kubernetes.audit kubernetes.shutdownDelaySeconds etcd.externalEndpoints"
+    " kubernetes.rollout.patience",
     "kube-controller-manager": "kubernetes.version kubernetes.imageRepository"
-    " kubernetes.extraArgs.controllerManager",
-    "kube-scheduler": "kubernetes.version kubernetes.imageRepository kubernetes.extraArgs.scheduler",
+    " kubernetes.extraArgs.controllerManager kubernetes.rollout.patience",
+    "kube-scheduler": "kubernetes.version kubernetes.imageRepository kubernetes.extraArgs.scheduler"
+    " kubernetes.rollout.patience",
     "kubelet": "kubernetes.version kubernetes.kubelet kubernetes.extraArgs.kubelet"
     " aws.cloudController.enabled",
     "containerd": "kubernetes.containerd kubernetes.imageRepository kubernetes.versions.containerd"

@@ -36,12 +36,25 @@ def file(spec, name):
 
 def kubeadm_documents(edits=None):
     control_plane, worker = node_spec("cp-a", edits), node_spec("w-1", edits)
-    found = {"upgrade": documents.upgrade()}
+    found = {"upgrade": documents.upgrade(control_plane.kubernetes)}
     for name, spec in (("control-plane-join", control_plane), ("worker-join", worker)):
         kube = replace(spec.kubernetes, ca_hash="sha256:" + "0" * 64)
         found[name] = documents.join(kube, spec.name, spec.address, "abcdef.0123456789abcdef")
     shared = file(control_plane, "kubeadm.yaml")
     return found | {"init": documents.init(control_plane.kubernetes, "cp-a", control_plane.address, shared)}
+
+
+def test_patience_multiplies_each_of_kubeadms_deadlines():
+    def minutes(edits):
+        return {
+            (name, key): int(value.removesuffix("m"))
+            for name, text in kubeadm_documents(edits).items()
+            for key, value in next(yaml.safe_load_all(text))["timeouts"].items()
+        }
+
+    usual = minutes({})
+    assert usual["init", "controlPlaneComponentHealthCheck"] == 4
+    assert minutes({"kubernetes.rollout.patience": 3}) == {key: 3 * value for key, value in usual.items()}
 
 
 def test_a_members_files(golden):

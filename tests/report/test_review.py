@@ -108,6 +108,12 @@ def test_the_api_servers_restart_when_they_begin_or_cease_to_verify_kubelets(rol
     assert "kube-apiserver" not in second.services + second.may_restart
 
 
+def test_more_patience_restarts_the_control_plane_alone(quiet):
+    edit(quiet, "k8s-cp-a-stage", lambda spec: spec["kubernetes"].update(patience=2))
+    [restart] = review(quiet).restarts
+    assert sorted(restart.services) == ["kube-apiserver", "kube-controller-manager", "kube-scheduler"]
+
+
 def test_commands_that_only_rerun_are_safe(quiet):
     report = review(quiet)
     assert (report.verdict, report.restarts, report.replaced, report.etcd.fewest_up) == ("safe", [], [], 3)

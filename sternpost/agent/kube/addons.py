@@ -21,7 +21,13 @@ _NEVER_DELETED = ("Namespace", "CustomResourceDefinition", "PersistentVolume", "
 
 
 def _helm(*arguments: str | Path, stdin: str | None = None) -> str:
-    return run("helm", *arguments, f"--kubeconfig={api.ADMIN}", stdin=stdin, timeout=2 * _SECONDS + 60)
+    return run(
+        "helm", *arguments, f"--kubeconfig={api.ADMIN}", stdin=stdin, timeout=api.patiently(2 * _SECONDS + 60)
+    )
+
+
+def _deadline() -> str:
+    return f"--timeout={api.patiently(_SECONDS)}s"
 
 
 def install(name: str, addon: Addon) -> None:
@@ -57,7 +63,7 @@ def _install_chart(name: str, addon: Addon, folder: Path) -> None:
     # A killed helm leaves its release pending, and then refuses to touch it.
     pending = f"owner=helm,name={name},status in (pending-install,pending-upgrade,pending-rollback)"
     api.kubectl("delete", "secrets", place, f"--selector={pending}")
-    options = ["--install", "--create-namespace", "--wait", f"--timeout={_SECONDS}s", "--values=-"]
+    options = ["--install", "--create-namespace", "--wait", _deadline(), "--values=-"]
     _helm("upgrade", name, next(folder.glob("*.tgz")), place, *options, stdin=json.dumps(addon.values))
 
 
@@ -77,6 +83,7 @@ def _apply_manifests(addon: Addon, folder: Path) -> list[Json]:
         "--server-side",
         "--force-conflicts",
         "--field-manager=sternpost",
+        f"--request-timeout={api.patiently(32)}s",
         "--output=json",
         "--filename=-",
     ]
@@ -105,7 +112,7 @@ def _wait_for_workloads(objects: list[Json]) -> None:
                 f"{one['kind']}/{one['metadata']['name']}",
                 f"--namespace={one['metadata']['namespace']}",
             ]
-            api.kubectl("rollout", "status", *target, f"--timeout={_SECONDS}s", timeout=_SECONDS + 30)
+            api.kubectl("rollout", "status", *target, _deadline(), timeout=_SECONDS + 30)
 
 
 def _delete(objects: list[Json]) -> None:

@@ -18,7 +18,7 @@ _WORKER_WORK_SECONDS = 600  # on top of the deadlines for its drain and its heal
 def begin_worker(node_name: str, drain: bool) -> None:
     """Takes the lock, which a batch of workers shares. It lapses by itself if `pulumi up` is killed."""
     kube, etcd = api.settings(state.staged("kubernetes")), api.cluster_etcd()
-    lease = etcd.grant(kube.drain_seconds + kube.health_seconds + _WORKER_WORK_SECONDS)
+    lease = etcd.grant(kube.drain_seconds + kube.health_seconds + _WORKER_WORK_SECONDS * kube.patience)
     held = lock.take(etcd, node_name, "restart", wait=600, lease=lease, group="workers")
     if drain:
         node_objects.drain(node_name, kube.drain_seconds, recheck=held.require)
@@ -53,7 +53,7 @@ def remove_departed(wanted: list[str]) -> None:
 def _check_removal(spec: Spec, held: lock.Held) -> None:
     """The node that leaves may have the only other API server."""
     what = f"the API server on {spec.name} to be healthy before a node is removed"
-    wait_for(what, lambda: api.require_ready(f"{spec.address}:{paths.API_PORT}"), 60)
+    wait_for(what, lambda: api.require_ready(f"{spec.address}:{paths.API_PORT}"), api.patiently(60))
     held.require()
 
 

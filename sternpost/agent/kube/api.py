@@ -29,8 +29,13 @@ def settings(spec: Spec) -> KubernetesSpec:
     return spec.kubernetes
 
 
+def patiently(seconds: float) -> float:
+    """For a deadline that a slow machine could miss with nothing wrong."""
+    return seconds * (settings(state.staged("kubernetes")).patience if state.has_role("kubernetes") else 1)
+
+
 def kubectl(*arguments: str | Path, stdin: str | None = None, timeout: float = 20, user: Path = ADMIN) -> str:
-    return run("kubectl", *arguments, f"--kubeconfig={user}", stdin=stdin, timeout=timeout)
+    return run("kubectl", *arguments, f"--kubeconfig={user}", stdin=stdin, timeout=patiently(timeout))
 
 
 def get(kind: str, name: str, user: Path = ADMIN) -> Json | None:
@@ -46,9 +51,9 @@ def nodes(selector: str = "") -> list[Json]:
 
 def apply(*objects: Json) -> None:
     document = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
-    kubectl(
-        "apply", "--server-side", "--force-conflicts", "--field-manager=sternpost", "-f", "-", stdin=document
-    )
+    # The server checks the fields. kubectl would first download the whole API's schema.
+    flags = ["--server-side", "--force-conflicts", "--field-manager=sternpost", "--validate=false"]
+    kubectl("apply", *flags, "-f", "-", stdin=document)
 
 
 def merge(kind: str, name: str, patch: Json, user: Path = ADMIN) -> None:

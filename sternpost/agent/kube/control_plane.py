@@ -102,7 +102,9 @@ def ensure(may_init: bool) -> Move:
     static_pods.wait_until_serving(spec)
     # A load balancer with no healthy target tries them all, so one answer proves little.
     wait_for(
-        f"the endpoint {kube.endpoint}", lambda: all(api.require_ready(kube.endpoint) for _ in range(10)), 120
+        f"the endpoint {kube.endpoint}",
+        lambda: all(api.require_ready(kube.endpoint) for _ in range(10)),
+        api.patiently(120),
     )
     local_node.wait_until_registered(spec)
     install.finish(spec)
@@ -115,7 +117,7 @@ def kubeadm_init(spec: Spec, *arguments: str, documents_text: str = "") -> None:
     with local_node.kubeadm_config(
         documents.init(api.settings(spec), *local_node.name_and_address(spec), text)
     ) as config:
-        run("kubeadm", "init", *arguments, config, timeout=900)
+        run("kubeadm", "init", *arguments, config, timeout=api.patiently(900))
 
 
 def make_credentials(spec: Spec) -> None:
@@ -146,7 +148,8 @@ def _revive(spec: Spec) -> None:
 
 def adopt_restored_cluster(spec: Spec) -> None:
     """A backup may have another stack's addresses, or lack the role bindings of a newer kubeadm."""
-    kube, stored = api.settings(spec), wait_for("the cluster's settings", api.stored_configuration, 60)
+    kube = api.settings(spec)
+    stored = wait_for("the cluster's settings", api.stored_configuration, api.patiently(60))
     has_new_endpoint = stored["controlPlaneEndpoint"] != kube.endpoint
     if has_new_endpoint or stored["kubernetesVersion"] != f"v{kube.version}":
         kubeadm_init(spec, "phase", "bootstrap-token", "--skip-token-print")
@@ -163,7 +166,7 @@ def adopt_restored_cluster(spec: Spec) -> None:
 
 def _join(spec: Spec) -> None:
     kube, (node_name, address) = api.settings(spec), local_node.name_and_address(spec)
-    token = wait_for("a join token", lambda: node_objects.admit(node_name), 60)
+    token = wait_for("a join token", lambda: node_objects.admit(node_name), api.patiently(60))
     with (
         local_node.kubeadm_config(documents.join(kube, node_name, address, token)) as config,
         _woken_kubelet(spec),
@@ -174,7 +177,7 @@ def _join(spec: Spec) -> None:
             config,
             f"--ignore-preflight-errors={','.join(_LEFT_OVERS[:3])}",
             *kube.join_args,
-            timeout=900,
+            timeout=api.patiently(900),
         )
     tokens.revoke(token)
     # The join took its settings from the cluster, where they may be older than ours.

@@ -18,6 +18,12 @@ def _registration(spec: KubernetesSpec, node_name: str) -> Json:
     return {"name": node_name, "criSocket": "unix:///run/containerd/containerd.sock", "taints": spec.taints}
 
 
+def _timeouts(spec: KubernetesSpec, **minutes: int) -> Json:
+    """The three that every command gets start from kubeadm's defaults."""
+    minutes |= {"controlPlaneComponentHealthCheck": 4, "kubeletHealthCheck": 4, "kubernetesAPICall": 1}
+    return {name: f"{count * spec.patience}m" for name, count in minutes.items()}
+
+
 def init(spec: KubernetesSpec, node_name: str, address: str, cluster_documents: str) -> str:
     document = {
         "apiVersion": KUBEADM_API,
@@ -26,6 +32,7 @@ def init(spec: KubernetesSpec, node_name: str, address: str, cluster_documents: 
         "localAPIEndpoint": {"advertiseAddress": address, "bindPort": paths.API_PORT},
         "nodeRegistration": _registration(spec, node_name),
         "patches": {"directory": str(PATCHES)},
+        "timeouts": _timeouts(spec),
     }
     return f"{yaml.safe_dump(document)}---\n{cluster_documents}"
 
@@ -37,7 +44,7 @@ def join(spec: KubernetesSpec, node_name: str, address: str, token: str) -> str:
         "kind": "JoinConfiguration",
         "discovery": {"bootstrapToken": discovery},
         "nodeRegistration": _registration(spec, node_name),
-        "timeouts": {"discovery": "1m", "tlsBootstrap": "2m"},
+        "timeouts": _timeouts(spec, discovery=1, tlsBootstrap=2),
     }
     if spec.control_plane:
         document["controlPlane"] = {
@@ -47,12 +54,17 @@ def join(spec: KubernetesSpec, node_name: str, address: str, token: str) -> str:
     return yaml.safe_dump(document)
 
 
-def upgrade() -> str:
+def upgrade(spec: KubernetesSpec) -> str:
     # The upkeep timer renews certificates; a renewal here would restart each component twice.
     options = {"certificateRenewal": False, "etcdUpgrade": False, "patches": {"directory": str(PATCHES)}}
-    return yaml.safe_dump(
-        {"apiVersion": KUBEADM_API, "kind": "UpgradeConfiguration", "apply": options, "node": dict(options)}
-    )
+    document = {
+        "apiVersion": KUBEADM_API,
+        "kind": "UpgradeConfiguration",
+        "apply": options,
+        "node": dict(options),
+        "timeouts": _timeouts(spec, upgradeManifests=5),
+    }
+    return yaml.safe_dump(document)
 
 
 def may_label_itself(key: str) -> bool:

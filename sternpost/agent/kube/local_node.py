@@ -55,7 +55,7 @@ def prepare(spec: Spec) -> None:
         say("pulling the control plane's images")
         kubeadm = paths.program_folder("kubeadm", kube.version) / "kubeadm"
         with kubeadm_config(spec.files[str(paths.CLUSTER_DOCUMENTS)].content) as config:
-            run(kubeadm, "config", "images", "pull", config, timeout=900)
+            run(kubeadm, "config", "images", "pull", config, timeout=api.patiently(900))
 
 
 def put_in_place(spec: Spec) -> None:
@@ -85,7 +85,12 @@ def restart(spec: Spec, services: Collection[str]) -> None:
     if "containerd" in services:
         say("starting containerd")
         _restart_unit("containerd")
-        wait_for("containerd", lambda: run("ctr", "version", timeout=10), 60, pause=0.2)
+        wait_for(
+            "containerd",
+            lambda: run("ctr", "version", timeout=api.patiently(10)),
+            api.patiently(60),
+            pause=0.2,
+        )
     if "kubelet" in services:
         say("restarting kubelet")
         _restart_unit("kubelet")
@@ -115,13 +120,17 @@ def wait_for_kubelet(spec: Spec) -> None:
             raise StepError(journal_tail("kubelet", 4)[-600:])
         return True
 
-    wait_for("kubelet to be healthy", is_up, min(api.settings(spec).health_seconds, 90), pause=0.3)
+    wait_for(
+        "kubelet to be healthy", is_up, min(api.settings(spec).health_seconds, api.patiently(90)), pause=0.3
+    )
 
 
 def wait_until_registered(spec: Spec) -> None:
     """A join returns before its Node exists."""
     node_name = name(spec)
-    wait_for(f"the Node {node_name}", lambda: api.get("node", node_name, user=api.KUBELET), 120)
+    wait_for(
+        f"the Node {node_name}", lambda: api.get("node", node_name, user=api.KUBELET), api.patiently(120)
+    )
 
 
 def wait_until_healthy(spec: Spec) -> None:

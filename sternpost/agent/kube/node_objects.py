@@ -66,7 +66,7 @@ def sync_labels_and_taints(node_name: str, labels: dict[str, str], taints: list[
             api.merge("node", node_name, patch)
         return True
 
-    wait_for(f"the labels and taints of {node_name}", attempt, 60)
+    wait_for(f"the labels and taints of {node_name}", attempt, api.patiently(60))
 
 
 def drain(
@@ -109,7 +109,7 @@ def uncordon(node_name: str) -> None:
             api.merge("node", node_name, patch)
         return True
 
-    wait_for(f"{node_name} to take pods again", attempt, 60)
+    wait_for(f"{node_name} to take pods again", attempt, api.patiently(60))
 
 
 def leave_tombstone(node_name: str) -> None:

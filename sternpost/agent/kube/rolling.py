@@ -125,5 +125,12 @@ def _upgrade(spec: Spec) -> None:
     arguments = ["node"] if current == wanted else ["apply", wanted, "--yes"]
     static_pods.write_patches(spec)
     say(f"kubeadm upgrade {arguments[0]} on {spec.name}")
-    with local_node.kubeadm_config(documents.upgrade()) as config:
-        run("kubeadm", "upgrade", *arguments, config, *api.settings(spec).upgrade_args, timeout=1800)
+    with local_node.kubeadm_config(documents.upgrade(api.settings(spec))) as config:
+        run(
+            "kubeadm",
+            "upgrade",
+            *arguments,
+            config,
+            *api.settings(spec).upgrade_args,
+            timeout=api.patiently(1800),
+        )

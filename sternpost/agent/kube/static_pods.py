@@ -162,7 +162,9 @@ def stop_gracefully() -> None:
             write_file(_PAUSED / f"{component}.yaml", text, 0o600)
             (MANIFESTS / f"{component}.yaml").unlink()
     if is_running("kubelet"):
-        wait_for("the control plane to stop", lambda: not any(map(_processes, COMPONENTS)), 180)
+        wait_for(
+            "the control plane to stop", lambda: not any(map(_processes, COMPONENTS)), api.patiently(180)
+        )
 
 
 def require_stopped() -> None:

@@ -34,7 +34,7 @@ def _join(spec: Spec, token: str) -> None:
     shutil.rmtree("/var/lib/kubelet/pki", ignore_errors=True)
     say(f"kubeadm join on {spec.name}")
     with local_node.kubeadm_config(documents.join(kube, *local_node.name_and_address(spec), token)) as config:
-        run("kubeadm", "join", config, *kube.join_args, timeout=600)
+        run("kubeadm", "join", config, *kube.join_args, timeout=api.patiently(600))
     install.finish(spec)
     write_file(local_node.JOINED, "")
 
@@ -56,7 +56,7 @@ def apply() -> None:
         local_node.put_in_place(spec)
         if version != api.settings(before).version:
             say(f"kubeadm upgrade node on {spec.name}")
-            run("kubeadm", "upgrade", "node", *api.settings(spec).upgrade_args, timeout=600)
+            run("kubeadm", "upgrade", "node", *api.settings(spec).upgrade_args, timeout=api.patiently(600))
         local_node.restart(spec, changed)
         local_node.wait_until_healthy(spec)
     except StepError as error:

@@ -17,5 +17,8 @@ nodeRegistration:
 patches:
   directory: /etc/sternpost/kubernetes/patches
 timeouts:
+  controlPlaneComponentHealthCheck: 4m
   discovery: 1m
+  kubeletHealthCheck: 4m
+  kubernetesAPICall: 1m
   tlsBootstrap: 2m

@@ -11,6 +11,10 @@ nodeRegistration:
   taints: []
 patches:
   directory: /etc/sternpost/kubernetes/patches
+timeouts:
+  controlPlaneComponentHealthCheck: 4m
+  kubeletHealthCheck: 4m
+  kubernetesAPICall: 1m
 ---
 apiServer:
   certSANs:

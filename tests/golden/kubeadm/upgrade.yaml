@@ -9,3 +9,8 @@ node:
   certificateRenewal: false
   etcdUpgrade: false
   patches: *id001
+timeouts:
+  controlPlaneComponentHealthCheck: 4m
+  kubeletHealthCheck: 4m
+  kubernetesAPICall: 1m
+  upgradeManifests: 5m

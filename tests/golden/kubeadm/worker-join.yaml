@@ -14,5 +14,8 @@ nodeRegistration:
     key: dedicated
     value: batch
 timeouts:
+  controlPlaneComponentHealthCheck: 4m
   discovery: 1m
+  kubeletHealthCheck: 4m
+  kubernetesAPICall: 1m
   tlsBootstrap: 2m
