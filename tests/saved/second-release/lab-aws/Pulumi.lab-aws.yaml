@@ -1,4 +1,4 @@
-encryptionsalt: v1:Oh78DOlYtGs=:v1:/rRtP+QN7epcf5to:MYxl6bsUYIhcmz4KjoBUZvINzVBkZA==
+encryptionsalt: v1:IKK4kr6Gh0w=:v1:78nj3+WqjDXu2YbT:418diBjE5AOb05ddsjuZbIhQyqBdKg==
 config:
   aws:region: eu-west-1
   sternpost:aws:

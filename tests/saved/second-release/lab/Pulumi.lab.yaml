@@ -1,9 +1,9 @@
-encryptionsalt: v1:/NdM6VAFbt4=:v1:OOvtV9bnT/IQPVvQ:+amgwhpJjoRJfZ9BHJwRtNdoy+3KFQ==
+encryptionsalt: v1:O28AtqNR33U=:v1:GXCVI2FRZ9dhBHFU:iQ/XNf5TWVztFOsrRqpMoHbKux72xg==
 config:
   sternpost:ssh:
     user: admin
     privateKey:
-      secure: v1:OjsUn7SNu/nZEcqV:aAzr43SPDfz7Uth0bljI3hQWVU4XFzcACRY1AlPKvPIs0Q2nLRiuswzPWwOEq48P+nMTOReYUHPB/u1TIu7GNbhlhyinKFXcqJ7Fy7SqTr4oirgtAagogWW0FQMC/S00GoksmESSoXlCabJhuT4d0wnuUpgyDRflN32tHC/cBzN38+F81Kd0msBnXHpIBLWc1pdCz7fP+14fIXfiBttYZOScdcPkFcNwZPY4kMrj33DF7O/beucIqXKJ4Oej8abSJ1rc3vZtBz7M8c+UghdoqPX6dphszZ/OOhE6YsKhCt2F1pjcgybyHPJ6Wwcq9VPncdA9t9esvKezNVff2rOe8QeB9gvX+AhssVbjheml+wHgQMMFiWYW57nFCT+n4n9gZLKdO1XHySV5Znftz7MR6PLW/NVJDwRLSKJxdmsUZ9wthi0q0iMJIrg5+BuTyj+LNTbmhaxVvQSDghTPr4l3+/EjaiF3V7xLqWXep3rM0LI1tH+uIzJj9YaaS60Fp7wwHYTcUpDioO+l41EUMqNYWADu4w==
+      secure: v1:q3JZ9OsosOgCNcPW:l4OgzoP0ovyjmg5eUEoDY51cY8X2BYFMp9ylUjb+wYpt+zQRiGpBQhs7o3f3qjpi8+6Mz5UkehJiYX0LiILHy1h/1XrB2GdtXbcAxxdUb5Fe2Vu1K//h9Os08/N2iIGMBalBD+4be5LYziWELVIHpbExU+Ytz7xKb106BWprzvbZnLOrG918WzSDGxiJFg+fTaTCfUJg+g0GqdjAxQ4CztBK3vC24cgSlUuBCwMOgRteM/hJow5W8c90FjefEOMlKpdqGvqWh9dmKe5WQ8QaeD197a63+SBjwyE1lBVp3ixVo2w+We8LcTbvm5+jvuz0Gmdn/DTj/188b1nNNSdbWv7BjbxnzLqXX+ajbTvzOMYTNGaohWcVmef4/lg3NMznIjvohJTLAthl0sLYLK/kQ8Cs/+UKjHSKrM/vyXnRS7CRdRyGeWDN5lEzYIpCwSDO2iUjYyGk+YjcMo7cmGolcJhhG1V6A5UL2H7yyW6BZxBpUMRMwNLzT2w/Jiz7/f8dVBNGQoN8W8E0kYjPOg7iO+t2xw==
   sternpost:mirrors:
     github: http://10.77.0.1:8080/github
     kubernetes: http://10.77.0.1:8080/k8s
@@ -16,22 +16,22 @@ config:
     members:
       etcd-a:
         host: 10.77.0.11
-        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIC8u2X5f8tmYNjjsuv20wKcei+fnG3Bjz4KKuHREqF3U
+        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHSCUKFlITV05fmT91PCXNU36S8P6Y2n9XadTu3nu8yg
       etcd-b:
         host: 10.77.0.12
-        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIKyZT4v2jSH1UlD9yx7ydn1JB17WEOo7iEIbqgQgYvBz
+        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHX57xSVyCLZZyp7BQEcjb+iFr6mE+pRAKT7HXQwAUGC
       etcd-c:
         host: 10.77.0.13
-        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBRWQ3pxDjy63uIHQiYcUnTc85YToee/qnUNr+7MxG9w
+        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGL0R3lj7qgGM7F5rzkb+kTCfnAxFvPIEcJbGOCq94Xe
     backup:
       s3:
         bucket: lab-backups
         prefix: lab
         endpoint: http://10.77.0.1:5000
         accessKeyId:
-          secure: v1:kSiGp1fUUmWiG7ok:HjqB2Gk2jDLA5zUluDQN15jN52F1/PJN4nnK86O+
+          secure: v1:911HHtWN/oraL89N:CSjy39R+JmDx6CIOSQSuLZJ9xw5Ic9Qep7fvgz2s
         secretAccessKey:
-          secure: v1:ZvgClmSBUDpb2Lv0:0Ko5gtFC6qX3QOpVCUe8YxBKNjdkWIQr2X/m/gVHulY5
+          secure: v1:iARbZM2gnRNM9x+4:+E8CKmobgGuYFO0QMt8Dwml7diirZNlnNWS4PbKL1nM5
   sternpost:kubernetes:
     version: 1.34.3
     versions:
@@ -65,17 +65,17 @@ config:
     controlPlanes:
       cp-a:
         host: 10.77.0.21
-        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIKObFxQuDtlzCGGhs5zLs1kCVZFAUVYsQfbxhi5oQ3L9
+        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA0Lp/xjdKID516G1C2iSWjoo1l2aSGyqO74Ldt+BY02
       cp-b:
         host: 10.77.0.22
-        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIMbvvc6DnQsoQbvSDm3Jkae2HhtKLgCwqcNir2iaPIIN
+        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIKyMFmWXhm4LtKB/r/jIwrvqiVCskKGpnXHVY46ZBfBr
       cp-c:
         host: 10.77.0.23
-        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEIAj1QvQxVliU5NkqqAAyoWkLA1Y6bjG+IgpaMH3tTA
+        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIP0/tiDigfC0va4KfgYLYMZ4K6omId49+uJLW00GyFR4
     workers:
       w-1:
         host: 10.77.0.31
-        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGs1LJ843LruThYLwofhDbatxNnWEs7Cq0VfriokQjS7
+        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEAq4tLmTaDTEUbnnPrpPiTe/gMQDemNafVMYk5F8ihp
       w-2:
         host: 10.77.0.32
-        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIB0TyGIXq9qQUK5/1skn9i0jDTFl0PYhyrpY3+V3no6k
+        hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILia7BBYRuNScGSOHXEyOLfZ0W7QCY/2UfnJ7RJNarTk
