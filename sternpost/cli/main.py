@@ -1,15 +1,28 @@
 """The commands, each of which lives in a module of its own."""
 
+from importlib import metadata
+from typing import Annotated
+
 import typer
 
-from . import backup, check, init, report, reset, restore, status
+from . import access, backup, check, init, report, reset, restore, status
 
 # Locals would show keys in a traceback.
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"sternpost {metadata.version('sternpost')}")
+        raise typer.Exit
 
 
 @app.callback()
-def sternpost() -> None:
+def sternpost(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
     """Check, review and operate a sternpost cluster."""
 
 
@@ -22,5 +35,8 @@ for command in (
     reset.reset,
     reset.unlock,
     init.init,
+    access.tunnel,
 ):
     app.command()(command)
+for passing_on in (access.ssh, access.etcdctl):
+    app.command(context_settings=access.PASSING_ON)(passing_on)

@@ -16,6 +16,7 @@ ENVIRONMENT = CONFIG / "environment"
 MACHINE_REVISION = CONFIG / "machine-revision"
 
 ETCD_PKI = CONFIG / "etcd/pki"
+ETCD_CA, ETCD_CLIENT_CERT, ETCD_KEY = ETCD_PKI / "ca.crt", ETCD_PKI / "client.crt", ETCD_PKI / "member.key"
 BACKUP_KEY = CONFIG / "etcd/backup.key"
 ETCD_DISK = Path("/var/lib/sternpost-etcd")
 ETCD_DATA = ETCD_DISK / "data"

@@ -22,6 +22,7 @@ class Deployment:
     restore_keys: Json = field(repr=False)
     settings: Json = field(default_factory=dict)  # as last deployed
     known_nodes: list[KnownNode] = field(default_factory=list)  # the first release's outputs lack them
+    api_endpoint: str | None = None  # host:port
 
     @property
     def hosts(self) -> dict[str, Login]:
@@ -47,4 +48,6 @@ def read_deployment(stack: str | None) -> Deployment:
     if "operations" not in outputs:
         raise StepError("this stack has no cluster yet; run `pulumi up`")
     settings = json.loads(outputs.get("deployed") or "{}").get("settings", {})
-    return decode(Deployment, outputs["operations"] | {"settings": settings})
+    return decode(
+        Deployment, outputs["operations"] | {"settings": settings, "api_endpoint": outputs.get("apiEndpoint")}
+    )

@@ -11,7 +11,9 @@ from lab import cgroups, engine, network, running, stacks
 from lab.hosts import Host
 from lab.layout import CHECKOUT, RUN
 from lab.processes import wait_until
+from sternpost.remote.login import Login
 from tests.agent.test_kubelet_certificates import asking
+from tests.live import ways_in
 from tests.live.harness import SECRET_SHAPES, kill, processes, restarted, start
 
 pytestmark = pytest.mark.lab
@@ -90,6 +92,12 @@ def test_a_secret_in_etcd_is_ciphertext_and_its_use_is_audited(cluster):
         Host(name).run("cat /var/log/kubernetes/audit/audit.log") for name in stacks.CONTROL_PLANES
     )
     assert '"name":"probe"' in logs and "plain-as-day" not in logs
+
+
+def test_ssh_etcdctl_and_tunnel_trust_only_the_pinned_host_key(cluster):
+    ways_in.check(cluster)
+    impostor = Login(Host("w-1").spec.address, host_key=Host("w-2").host_key)
+    assert "Host key verification failed" in ways_in.refusal_of(impostor)
 
 
 def test_a_new_ssh_key_restarts_nothing(cluster):

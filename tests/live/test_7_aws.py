@@ -9,6 +9,7 @@ from lab import network, running, stacks
 from lab.aws import control
 from lab.hosts import Host
 from lab.processes import wait_until
+from tests.live import ways_in
 from tests.live.clients import EtcdWriter, deploy_workload, watched
 from tests.live.harness import SECRET_SHAPES
 from tests.packaging import example, installs
@@ -73,6 +74,12 @@ def test_one_up_builds_a_cluster_that_keeps_its_secrets(aws_cluster):
     # The security groups keep a worker from etcd.
     probe = f"curl -sk -m 2 https://{Host('etcd-a').spec.address}:2379; echo $?"
     assert Host("w-1").run(probe) == "28" != Host("cp-a").run(probe)
+
+
+@quick
+def test_ssh_etcdctl_and_tunnel_go_through_the_bastion(aws_cluster):
+    ways_in.check(aws_cluster)
+    assert aws_cluster.sternpost("ssh", "bastion", "hostname").strip() == Host("bastion").run("hostname")
 
 
 @quick

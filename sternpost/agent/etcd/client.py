@@ -12,8 +12,8 @@ from ...protocol.paths import client_url, peer_url
 from ...protocol.spec import Json
 from ..https import Tls, UnreachableError, poll, request
 
-CLIENT_TLS = Tls(paths.ETCD_PKI / "ca.crt", paths.ETCD_PKI / "client.crt", paths.ETCD_PKI / "member.key")
-PEER_TLS = Tls(paths.ETCD_PKI / "ca.crt", paths.ETCD_PKI / "peer.crt", paths.ETCD_PKI / "member.key")
+CLIENT_TLS = Tls(paths.ETCD_CA, paths.ETCD_CLIENT_CERT, paths.ETCD_KEY)
+PEER_TLS = Tls(paths.ETCD_CA, paths.ETCD_PKI / "peer.crt", paths.ETCD_KEY)
 _UNAVAILABLE = 503
 
 
