@@ -8,7 +8,7 @@ import pulumi
 from pulumi_command import local
 
 from sternpost.aliases import keeps_old_names
-from sternpost.config.kubernetes import Addon, Kubernetes, Worker
+from sternpost.config.kubernetes import POD_NETWORK, Addon, Kubernetes, Worker
 from sternpost.protocol import messages as m
 from sternpost.protocol import steps
 from sternpost.protocol.codec import digest, encode
@@ -168,8 +168,10 @@ class KubeadmCluster(pulumi.ComponentResource):
             )
             for node in named
         ]
-        self._network = {"pod-network": network} if (network := pod_network(settings)) else {}
+        self._network = {POD_NETWORK: network} if (network := pod_network(settings)) else {}
         self._addons = {**args.addons, **settings.addons}
+        if self._network.keys() & self._addons.keys():
+            raise pulumi.RunError(f"an add-on named {POD_NETWORK} would replace the pod network; rename it")
         self._addon_steps: list[Command] = []
         self._intent = self._declare_intent(named)
 

@@ -128,6 +128,7 @@ ON_HOSTS = [
     ({"kubernetes.addons.a": {"url": "https://example.com/a"}}, "sha256 is missing"),
     ({"kubernetes.addons.a": {"manifest": "a: [b"}}, "is not valid YAML"),
     ({"kubernetes.addons.a": {}}, "has no source"),
+    ({"kubernetes.addons.pod-network": {"manifest": "a: b"}}, "would replace it; choose another"),
     ({"mirrors.github": "mirror.example.com"}, "is not a URL"),
     ({"ssh.privateKey": PUBLIC_KEY}, "ssh.privateKey [secret] is a public key"),
     ({"ssh.privateKey": "~/.ssh/id_ed25519"}, "is not a private key"),

@@ -7,7 +7,7 @@ from ipaddress import IPv4Network
 from urllib.parse import urlsplit
 
 from ..base import Key, UnknownValue
-from ..kubernetes import Addon
+from ..kubernetes import POD_NETWORK, Addon
 from ..mistakes import Finding
 from ..stack import Stack
 from ..values import numbers
@@ -111,6 +111,9 @@ def addons(stack: Stack) -> Iterator[Finding]:
     if isinstance(stack.kubernetes.network, Addon):
         with contextlib.suppress(UnknownValue):
             yield from _addon(("kubernetes", "network"), stack.kubernetes.network)
+    if POD_NETWORK in stack.kubernetes.addons and stack.kubernetes.network != "none":
+        why = "is the name under which kubernetes.network is installed, and would replace it; choose another"
+        yield ("kubernetes", "addons", POD_NETWORK), why
     for name, addon in stack.kubernetes.addons.items():
         with contextlib.suppress(UnknownValue):
             yield from _addon(("kubernetes", "addons", name), addon)
