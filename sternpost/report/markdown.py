@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from ..protocol.redaction import redact
-from .model import NodeChange, Report, SettingChange
+from .model import Finding, NodeChange, Report, SettingChange
 from .nodes import UNGATED
 
 # GitHub takes 65,536 characters. The rest is for what a workflow adds.
@@ -20,6 +20,8 @@ _SUMMARY = {
     "preview failed": "Nothing can be said of this change until the preview succeeds.",
 }
 _LABELS = {"destructive": "**Destructive.** ", "outage": "**Outage.** ", "disruptive": "", "note": ""}
+_PROTECTION = {"weaker": "**Weakens protection.** ", "unknown": "**May weaken protection.** "}
+_FINDINGS_BUDGET = 30_000
 _REMOVALS_FIRST = {"delete": 0, "replace": 1}
 
 
@@ -41,8 +43,8 @@ def _fence(text: str, language: str, limit: int = 4000) -> str:
     return f"{ticks}{language}\n{text}\n{ticks}"
 
 
-def _names(names: Sequence[str], budget: int = 400) -> str:
-    shown = _fitting([code(name) for name in names], budget) or [code(names[0])]
+def _names(names: Sequence[str], budget: int = 400, limit: int = 100) -> str:
+    shown = _fitting([code(name, limit) for name in names], budget) or [code(names[0])]
     return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(shown) < len(names) else "")
 
 
@@ -59,13 +61,31 @@ def _section(heading: str, items: list[str], budget: int, joint: str = "\n") -> 
     return [part for part in (heading, joint.join(shown), *cut) if part] if items else []
 
 
-def _findings(report: Report) -> list[str]:
-    """One line for each kind of finding, and there are few kinds. So none is ever cut."""
+def _summary(report: Report) -> str:
+    states = {one.protection for one in report.findings}
+    if not states - {None}:
+        return _SUMMARY[report.verdict]
+    warning = f"This change {'weakens' if 'weaker' in states else 'may weaken'} the cluster's protection."
+    # It may be "disruptive" for this alone, with nothing interrupted.
+    return f"{_SUMMARY['destructive']} {warning}" if report.verdict == "destructive" else warning
+
+
+def _finding_lines(findings: list[Finding], with_details: bool) -> str:
     subjects = defaultdict(list)
-    for one in report.findings:
-        subjects[_LABELS[one.level], one.text].append(one.subject)
-    lines = [f"- {label}{_names(names)}: {text}" for (label, text), names in subjects.items()]
-    return ["\n".join(lines)] if lines else []
+    for one in findings:
+        label = _PROTECTION[one.protection] if one.protection else _LABELS[one.level]
+        details = _names(one.details, 6000, 1000) if one.details and with_details else "see `--json`"
+        text = f"{one.text.removesuffix('.')}: {details}." if one.details else one.text
+        subjects[label, text].append(one.subject)
+    return "\n".join(f"- {label}{_names(names)}: {text}" for (label, text), names in subjects.items())
+
+
+def _findings(report: Report) -> list[str]:
+    """Without details there is one line for each kind of finding, and so no kind is ever cut."""
+    lines = _finding_lines(report.findings, with_details=True)
+    if len(lines) > _FINDINGS_BUDGET:
+        lines = _finding_lines(report.findings, with_details=False)
+    return [lines] if lines else []
 
 
 def _setting(change: SettingChange) -> str:
@@ -119,7 +139,7 @@ def _resources(report: Report, budget: int) -> list[str]:
 
 def markdown(report: Report) -> str:
     stack = f" in {code(report.stack)}" if report.stack else ""
-    parts = [f"## {report.verdict.capitalize()}{stack}", _SUMMARY[report.verdict], *_findings(report)]
+    parts = [f"## {report.verdict.capitalize()}{stack}", _summary(report), *_findings(report)]
 
     def room(most: int) -> int:
         return min(most, LIMIT - 1000 - sum(len(part) + 2 for part in parts))

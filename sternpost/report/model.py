@@ -1,5 +1,6 @@
 """The report itself. Its fields, but for `order`, are also the keys of `sternpost report --json`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ from ..protocol.plan import Turn
 Verdict = Literal["no change", "safe", "disruptive", "destructive", "preview failed"]
 Level = Literal["destructive", "outage", "disruptive", "note"]
 LEVELS: tuple[Level, ...] = ("destructive", "outage", "disruptive", "note")
+Protection = Literal["weaker", "unknown"]
 Role = Literal["etcd", "control plane", "worker", "pool", "bastion"]
 ROLES: tuple[Role, ...] = ("etcd", "control plane", "pool", "worker", "bastion")
 
@@ -17,6 +19,22 @@ class Finding:
     level: Level
     subject: str  # a name, and so the user's text
     text: str  # always ours
+    details: tuple[str, ...] = ()  # the addresses or actions that the text speaks of; the user's text too
+    protection: Protection | None = None
+
+    @property
+    def rank(self) -> tuple[bool, bool, bool, int]:
+        """Only a loss for good comes before weaker protection."""
+        protection = self.protection
+        return self.level != "destructive", protection != "weaker", not protection, LEVELS.index(self.level)
+
+
+def weaker(subject: str, text: str, details: Iterable[str] = ()) -> Finding:
+    return Finding("disruptive", subject, text, tuple(details), "weaker")
+
+
+def maybe_weaker(subject: str, text: str = "The report cannot read it, as when it is secret.") -> Finding:
+    return Finding("disruptive", subject, text, protection="unknown")
 
 
 @dataclass(frozen=True)

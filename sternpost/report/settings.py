@@ -1,7 +1,7 @@
 """The stack file before and after, and the nodes that it names."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,18 @@ def at(tree: Any, key: str) -> Any:
     for part in key.split("."):
         tree = tree.get(part) if isinstance(tree, dict) else None
     return tree
+
+
+def read(tree: Any, key: str | Sequence[str]) -> Any:
+    """As `at`, but all in a secret block is secret, not unset."""
+    for part in key.split(".") if isinstance(key, str) else key:
+        if tree != SECRET:
+            tree = tree.get(part) if isinstance(tree, dict) else None
+    return tree
+
+
+def holds_secret(value: Any) -> bool:
+    return SECRET in json.dumps(value, default=str)
 
 
 def is_settings(step: Step) -> bool:
@@ -61,11 +73,29 @@ class Edit:
                 return cls(Roster(step.old_state.stdin or {}), Roster(step.new_state.stdin or {}))
         # Nothing was edited. Without --show-sames only the stack file as written tells of the nodes.
         normalized = next((step.new_state.stdin for step in preview.steps if is_settings(step)), None)
-        written = {key.rpartition(":")[2]: as_object(text) for key, text in preview.config.items()}
+        written = {
+            key.rpartition(":")[2]: SECRET if text == SECRET else as_object(text)
+            for key, text in preview.config.items()
+        }
         return cls(Roster(normalized or written), Roster(normalized or written))
 
     def changed(self, *keys: str) -> bool:
         return any(at(self.before.config, key) != at(self.after.config, key) for key in keys)
+
+    def values(self, key: str) -> tuple[Any, Any]:
+        return read(self.before.config, key), read(self.after.config, key)
+
+    def differs(self, *keys: str) -> bool:
+        """As `changed`, but a default that becomes part of a secret block counts too."""
+        return any(before != after for before, after in map(self.values, keys))
+
+    def hides(self, *keys: str) -> bool:
+        """On either side, since a value that has just been made secret may be the one that was plain."""
+        return holds_secret([self.values(key) for key in keys])
+
+    def keeps(self, key: str) -> bool:
+        """What is new has nothing to be compared with, and what is gone needs no protection."""
+        return all(self.values(key))
 
     def changes(self) -> list[SettingChange]:
         """None for a cluster that is created or destroyed, where all would be listed."""
@@ -79,7 +109,7 @@ def _differences(key: str, before: Any, after: Any) -> Iterator[SettingChange]:
             yield from _differences(f"{key}.{name}" if key else name, before.get(name), after.get(name))
     elif before != after:
         # A value that has just been made secret may be the very one that was plain.
-        is_hidden = before is not None and SECRET in json.dumps(after)
+        is_hidden = before is not None and holds_secret(after)
         yield SettingChange(key, SECRET if is_hidden else _given(before), _given(after))
 
 
