@@ -1,0 +1,84 @@
+"""Who is shut out of SSH, the API or etcd, and who is let in. The ranges follow the security groups'."""
+
+from collections.abc import Iterator
+
+from ..config.keys import SSH_PUBLIC_KEY
+from ..protocol.redaction import redact
+from ..protocol.spec import Json
+from . import ranges
+from .model import Finding, maybe_weaker, weaker
+from .ranges import Ranges
+from .settings import Edit, read
+
+_ADMINS, _CLIENTS, _BASTION = "aws.adminCidrs", "aws.etcdClientCidrs", "aws.bastion"
+_KEYS, _NAMES, _VPC = "aws.authorizedKeys", "kubernetes.certSans", "aws.vpcCidr"
+_HIDDEN = "It is secret, so the report cannot tell who is let in or shut out."
+_PRIVATE = ranges.parse(["10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16"])
+
+
+def changed(edit: Edit) -> Iterator[Finding]:
+    for keys, judge in (((_ADMINS, _BASTION), _admins), ((_CLIENTS,), _etcd_clients), ((_KEYS,), _logins)):
+        if edit.keeps("aws") and edit.differs(*keys):
+            yield from [maybe_weaker(keys[0], _HIDDEN)] if edit.hides(*keys) else judge(edit)
+    if edit.keeps("kubernetes") and not edit.hides(_NAMES):
+        before, after = (set(names or ()) for names in edit.values(_NAMES))
+        endpoint = str(edit.values("kubernetes.endpoint")[1]).rpartition(":")[0]
+        if lost := sorted(before - after - {endpoint, "127.0.0.1", "localhost"}):
+            text = "Clients that call the API by these names may be shut out, as its certificate drops them."
+            yield Finding("disruptive", _NAMES, text, tuple(lost))
+
+
+def _compare(key: str, door: str, before: Ranges, after: Ranges) -> Iterator[Finding]:
+    if after == ranges.EVERYONE != before:
+        yield weaker(key, f"This opens {door} to the whole world, as far as it is routed.", ["0.0.0.0/0"])
+    elif gained := ranges.difference(after, before):
+        yield weaker(key, f"This opens {door} to more addresses.", gained)
+    if lost := ranges.difference(before, after):
+        yield Finding("disruptive", key, f"These addresses are shut out of {door}.", tuple(lost))
+
+
+def _admits_the_vpc(config: Json) -> bool:
+    return not read(config, _ADMINS) and read(config, _BASTION) is False
+
+
+def _admins(edit: Edit) -> Iterator[Finding]:
+    door = "SSH and the API" if edit.keeps("kubernetes") else "SSH"
+    sides = edit.before.config, edit.after.config
+    if any(map(_admits_the_vpc, sides)) and (any(edit.values("aws.vpc")) or edit.hides(_VPC)):
+        text = f"The preview does not show the VPC's range, so addresses may be let in or shut out of {door}."
+        yield maybe_weaker(_ADMINS, text)
+        return
+    before, after = (
+        ranges.parse([read(side, _VPC)] if _admits_the_vpc(side) else read(side, _ADMINS) or [])
+        for side in sides
+    )
+    yield from _compare(_ADMINS, door, before, after)
+    had_bastion, has_bastion = edit.values(_BASTION)
+    if has_bastion and not had_bastion and (outside := ranges.difference(after, _PRIVATE)):
+        yield weaker(_BASTION, "A bastion on the internet admits SSH from these addresses.", outside)
+    if had_bastion and not has_bastion and (outside := ranges.difference(before, _PRIVATE)):
+        door = "SSH" if edit.values("aws.apiLoadBalancer")[1] == "public" else door
+        text = (
+            f"With no bastion, these addresses are shut out of {door} unless they have a route into the VPC."
+        )
+        yield Finding("disruptive", _BASTION, text, tuple(outside))
+
+
+def _etcd_clients(edit: Edit) -> Iterator[Finding]:
+    if edit.keeps("etcd.members"):
+        before, after = (ranges.parse(cidrs or []) for cidrs in edit.values(_CLIENTS))
+        yield from _compare(_CLIENTS, "etcd's client port", before, after)
+
+
+def _logins(edit: Edit) -> Iterator[Finding]:
+    def by_key(lines: list[str] | None) -> dict[str, str]:
+        """A new comment does not make it another key."""
+        return {
+            found[2] if (found := SSH_PUBLIC_KEY.search(one)) else one: redact(one) for one in lines or []
+        }
+
+    before, after = map(by_key, edit.values(_KEYS))
+    if gained := [after[key] for key in after if key not in before]:
+        yield weaker(_KEYS, "More keys can log in to every machine.", gained)
+    if lost := [before[key] for key in before if key not in after]:
+        yield Finding("disruptive", _KEYS, "These keys are shut out of SSH.", tuple(lost))
