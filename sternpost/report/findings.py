@@ -109,8 +109,6 @@ def of_settings(edit: Edit, moves: Movements) -> Iterator[Finding]:
     if not edit.before.config or not edit.after.config:
         return
     after = edit.after.config
-    if edit.changed("dataProtection") and at(after, "dataProtection") is False:
-        yield Finding("disruptive", "dataProtection", "From now on Pulumi may delete volumes, keys and CAs.")
     if at(edit.before.config, "kubernetes"):
         if edit.changed("kubernetes.kubeProxy", "kubernetes.version"):
             yield Finding("disruptive", "kube-proxy", "It restarts on every node.")

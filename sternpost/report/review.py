@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from . import addons, availability, files, findings, nodes
-from .model import LEVELS, Finding, Report, ResourceChange, Verdict
+from . import access, addons, availability, capacity, files, findings, nodes, protection, roles
+from .model import Finding, Report, ResourceChange, Verdict
 from .plans import Plans
 from .preview import Preview, Step
 from .settings import Edit
@@ -38,13 +38,15 @@ def review(output: str | bytes | Mapping[str, Any]) -> Report:
     quorum, outages = availability.etcd(moves, edit)
     found = [*stakes, *outages, *availability.api(moves, edit), *findings.of_settings(edit, moves)]
     found += addons.edited(changes, touched, plans.intent_in(changes), edit)
+    found += [*protection.weakened(edit, touched), *access.changed(edit), *roles.widened(changes, edit)]
+    found += capacity.for_pods(edit)
     if not changes:
         return Report("no change", preview.stack, warnings=preview.messages("warning"))
     return Report(
         _verdict(found, moves),
         preview.stack,
         warnings=preview.messages("warning"),
-        findings=sorted(found, key=lambda one: LEVELS.index(one.level)),
+        findings=sorted(found, key=lambda one: one.rank),
         settings=edit.changes(),
         etcd=quorum,
         files=files.diffs(touched, changes),

@@ -150,3 +150,26 @@ def test_renewed_leaves_restart_only_the_api_servers(project, baseline):
     assert restarts(report) == [(name, ["kube-apiserver"]) for name in CONTROL_PLANES]
     assert (report.verdict, report.settings, report.etcd.fewest_up) == ("disruptive", [], 3)
     assert "lab-etcd-a-peer" in [one.subject for one in report.findings]
+
+
+def test_backups_in_a_folder_with_none_kept_are_not_safe(project):
+    report = edited(project, {"etcd.backup": {"directory": "/backups", "keepHourly": 0, "keepDaily": 0}})
+    assert report.verdict == "disruptive"
+    assert [(one.subject, one.protection) for one in report.findings] == [
+        (f"etcd.backup{key}", "weaker") for key in ("", ".keepHourly", ".keepDaily")
+    ]
+
+
+def test_the_first_releases_state_on_aws_is_the_before_of_ranges_pools_and_roles(tmp_path):
+    changes = {
+        "aws.adminCidrs": ["10.77.0.1/32"],
+        "aws.cloudController.enabled": True,
+        "kubernetes.workerPools.main": {"minSize": 0, "maxSize": 0},
+    }
+    with saved.restore(Path(__file__).parents[1] / "saved/lab-aws", tmp_path) as project:
+        report = edited(project, changes)
+    widened = [one for one in report.findings if one.protection]
+    assert [one.subject for one in widened] == [f"lab-aws-{name}-role" for name in CONTROL_PLANES]
+    assert "ec2:CreateSecurityGroup" in " ".join(widened[0].details)
+    assert "shut out of SSH and the API: `203.0.113.1/32`" in markdown(report)
+    assert "No node is left that can run pods" in markdown(report)

@@ -1,0 +1,18 @@
+"""What an edit does to the cluster's protection: backups, recovery, encryption, audit, keys and exposure."""
+
+from ..model import Finding
+from ..nodes import Node
+from ..settings import Edit
+from . import audit, certificates, host_keys, members, stores
+from .program_rules import PROGRAM_RULES
+from .stack_rules import STACK_RULES
+
+RULES = [*STACK_RULES, *PROGRAM_RULES]
+_JUDGES = (stores.judge, members.judge, host_keys.judge, audit.judge, certificates.judge)
+
+
+def weakened(edit: Edit, nodes: list[Node]) -> list[Finding]:
+    edits = [edit, *members.pending_edits(edit, nodes)]
+    judges = [*_JUDGES, *(rule.judge for rule in RULES)]
+    compared = [one for one in edits if one.before.config and one.after.config]
+    return list(dict.fromkeys(finding for one in compared for judge in judges for finding in judge(one)))
