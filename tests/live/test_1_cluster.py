@@ -129,6 +129,20 @@ def test_taints_and_labels_follow_the_stack_file_both_ways(cluster):
     assert restarted(before) == set()
 
 
+def test_a_chart_takes_back_a_field_that_was_set_by_hand(cluster):
+    def grace_seconds():
+        return cluster.get(*pods)["spec"]["template"]["spec"]["terminationGracePeriodSeconds"]
+
+    pods = ("daemonset/lab-network", "--namespace=kube-system")
+    cluster.kubectl(
+        "patch", *pods, '--patch={"spec":{"template":{"spec":{"terminationGracePeriodSeconds":2}}}}'
+    )
+    assert grace_seconds() == 2
+    cluster.kubernetes["network"]["values"]["unused"] = True
+    cluster.up()
+    assert grace_seconds() == 1
+
+
 def test_status_shows_drift_and_a_new_generation_repairs_it(cluster):
     cluster.wait_until_well()
     Host("w-1").run("echo '# by hand' >>/etc/containerd/config.toml")

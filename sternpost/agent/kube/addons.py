@@ -64,6 +64,9 @@ def _install_chart(name: str, addon: Addon, folder: Path) -> None:
     pending = f"owner=helm,name={name},status in (pending-install,pending-upgrade,pending-rollback)"
     api.kubectl("delete", "secrets", place, f"--selector={pending}")
     options = ["--install", "--create-namespace", "--wait", _deadline(), "--values=-"]
+    if not _helm("version", "--short").startswith("v3."):
+        # As for manifests: or a field that someone once set by hand would fail every later upgrade.
+        options += ["--server-side=true", "--force-conflicts"]
     _helm("upgrade", name, next(folder.glob("*.tgz")), place, *options, stdin=json.dumps(addon.values))
 
 
