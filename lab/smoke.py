@@ -39,7 +39,7 @@ def check(kubeconfig: Path, seconds: float = 180) -> None:
     nodes = json.loads(kubectl(kubeconfig, "get", "nodes", "-o", "json"))["items"]
     # Workers first. A pod that names its node ignores a control plane's taint.
     nodes.sort(key=lambda node: "node-role.kubernetes.io/control-plane" in node["metadata"]["labels"])
-    server, client = (node["metadata"]["name"] for node in nodes[:2])
+    server, client = (node["metadata"]["name"] for node in (nodes * 2)[:2])  # one node has to be both
     service = {
         "apiVersion": "v1",
         "kind": "Service",

@@ -38,9 +38,10 @@ def mirrors() -> Config:
     }
 
 
-def kubernetes() -> Config:
+def plain_kubernetes() -> Config:
+    """For a machine with a kernel of its own."""
     versions = supplies.versions()
-    settings: Config = {
+    return {
         "version": versions.kubernetes,
         "versions": {
             "containerd": versions.containerd,
@@ -54,6 +55,11 @@ def kubernetes() -> Config:
             "version": "0.1.0",
             "values": {"podSubnet": "10.244.0.0/16"},
         },
+    }
+
+
+def kubernetes() -> Config:
+    settings: Config = plain_kubernetes() | {
         # The hosts share the machine's kernel and disk, and must neither tune the one nor judge the other.
         "kubelet": {
             "protectKernelDefaults": True,

@@ -1,5 +1,6 @@
 """The root file system that the lab's hosts share: a bare Debian server."""
 
+from functools import partial
 from pathlib import Path
 
 from ..layout import MIRROR_URL
@@ -11,16 +12,17 @@ _COMMON_PACKAGES = [
     *("systemd", "systemd-sysv", "dbus", "openssh-server", "sudo", "python3", "curl", "ca-certificates"),
     *("bzip2", "iproute2", "procps", "kmod", "util-linux", "mount", "e2fsprogs", "libseccomp2"),
 ]
-_PACKAGES = {"trixie": [*_COMMON_PACKAGES, "cloud-init"], "bookworm": _COMMON_PACKAGES}
+PACKAGES = {"trixie": [*_COMMON_PACKAGES, "cloud-init"], "bookworm": _COMMON_PACKAGES}
 
 _DPKG_OPTIONS = [
     "force-unsafe-io",
     *(f"path-exclude=/usr/share/{part}/*" for part in ("man", "locale", "doc")),
 ]
 
-# These would reach outside, or touch the kernel and disks that a host shares with the machine.
+REACHING_OUT = ["apt-daily.timer", "apt-daily-upgrade.timer", "systemd-timesyncd.service"]
+# The others would touch the kernel and disks that a host shares with the machine.
 _MASKED = [
-    *("apt-daily.timer", "apt-daily-upgrade.timer", "systemd-timesyncd.service"),
+    *REACHING_OUT,
     *("fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service"),
     *("console-getty.service", "getty-static.service"),
     *("systemd-binfmt.service", "proc-sys-fs-binfmt_misc.automount"),
@@ -43,34 +45,39 @@ apt: {preserve_sources_list: true}
 _REMOVED = ["etc/hostname", "etc/resolv.conf", "etc/ssh/ssh_host_*", "var/lib/dbus/machine-id"]
 
 _ADD_ADMIN = ["useradd", "--create-home", "--shell=/bin/bash", "--password=*", "admin"]
+RECIPE = (_DPKG_OPTIONS, _REMOVED, _ADD_ADMIN, MIRROR_URL)
 
 
 def rootfs(release: str = "trixie") -> Path:
     """Needs root. `release` is trixie or bookworm."""
-    packages = _PACKAGES[release]
-    files = {
-        "etc/apt/sources.list": f"deb [trusted=yes] {MIRROR_URL}/debian/{release} ./\n",
-        "etc/sudoers.d/admin": "admin ALL=(ALL) NOPASSWD: ALL\n",
-        "etc/systemd/journald.conf.d/lab.conf": "[Journal]\nReadKMsg=no\nAudit=\n",
-    }
+    packages = PACKAGES[release]
+    files = {"etc/systemd/journald.conf.d/lab.conf": "[Journal]\nReadKMsg=no\nAudit=\n"}
     if "cloud-init" in packages:
         files["etc/cloud/cloud.cfg.d/99_lab.cfg"] = _CLOUD_INIT
+    build = partial(install_debian, release, packages, files, _MASKED)
+    return built(f"rootfs-{release}", (packages, files, _MASKED, RECIPE), build)
 
-    def build(root: Path) -> None:
-        ensure_system_packages()
-        _bootstrap(release, packages, root)
-        run(["chroot", root, *_ADD_ADMIN])
-        for pattern in _REMOVED:
-            for path in root.glob(pattern):
-                path.unlink()
-        for name, text in files.items():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_text(text)
-        (root / "etc/sudoers.d/admin").chmod(0o440)
-        for unit in _MASKED:
-            (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
 
-    return built(f"rootfs-{release}", (packages, files, _DPKG_OPTIONS, _MASKED, _REMOVED, _ADD_ADMIN), build)
+def install_debian(
+    release: str, packages: list[str], files: dict[str, str], masked: list[str], root: Path
+) -> None:
+    """With the lab's apt mirror, an admin who may sudo, and no identity of its own."""
+    ensure_system_packages()
+    _bootstrap(release, packages, root)
+    run(["chroot", root, *_ADD_ADMIN])
+    for pattern in _REMOVED:
+        for path in root.glob(pattern):
+            path.unlink()
+    common = {
+        "etc/apt/sources.list": f"deb [trusted=yes] {MIRROR_URL}/debian/{release} ./\n",
+        "etc/sudoers.d/admin": "admin ALL=(ALL) NOPASSWD: ALL\n",
+    }
+    for name, text in (common | files).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    (root / "etc/sudoers.d/admin").chmod(0o440)
+    for unit in masked:
+        (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
 
 
 def _bootstrap(release: str, packages: list[str], root: Path) -> None:

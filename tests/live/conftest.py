@@ -64,7 +64,7 @@ def pytest_runtest_logreport(report):
 
 def keep_logs(folder):
     folder.mkdir(parents=True, exist_ok=True)
-    for path in [*RUN.glob("last-up.log"), *RUN.glob("services/*.log")]:
+    for path in [*RUN.glob("last-up.log"), *RUN.glob("services/*.log"), *RUN.glob("guest/*.log")]:
         shutil.copy(path, folder)
     for host in Host.all():
         if host.pid():
