@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without cached bytecode every Pulumi run and local command spends seconds on imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install up down preview lint test faults drills bench
+.PHONY: install up down preview lint test faults drills conformance bench
 
 install: .venv/installed
 
@@ -36,6 +36,9 @@ faults: install
 
 drills: install
 	$(BIN)/pytest tests/faults tests/live -m drill -v
+
+conformance: install
+	$(BIN)/python -m lab conformance $(if $(FOCUS),--focus='$(FOCUS)')
 
 bench: install
 	$(BIN)/python -m bench

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 import yaml
 
-from . import engine, network, running, smoke
+from . import conformance, engine, network, running, smoke
 from .hosts import Host
 from .layout import CHECKOUT
 from .running import LabError
@@ -61,6 +61,18 @@ def up(stack: Annotated[str, typer.Argument(help="lab or lab-aws")] = "lab") -> 
         "  .venv/bin/python -m lab kill etcd-a\n"
         "  make down"
     )
+
+
+@app.command("conformance")
+def run_conformance(
+    focus: Annotated[str, typer.Option(help="A regular expression for the tests' names.")] = "",
+    jobs: Annotated[int, typer.Option(min=1, help="How many tests run at once.")] = 4,
+) -> None:
+    """Runs Kubernetes' conformance tests on the shipped versions. Starts such a lab if none runs."""
+    os.environ[releases.VARIABLE] = "current"
+    up("lab")
+    if not conformance.run(focus, jobs):
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""A Helm repository with the lab's pod network, which stands in for flannel."""
+"""Helm repositories. The first holds the lab's pod network, which stands in for flannel."""
 
 from pathlib import Path
 
@@ -9,10 +9,12 @@ from .tree import published
 _CHART = Path(__file__).parent / "network-chart"
 
 
-def publish_charts() -> None:
-    def build(part: Path) -> None:
-        helm = tools.program("helm")
-        run([helm, "package", _CHART, "--destination", part / "charts"])
-        run([helm, "repo", "index", part / "charts"])
+def write_repository(folder: Path, chart: Path) -> None:
+    helm = tools.program("helm")
+    run([helm, "package", chart, "--destination", folder])
+    run([helm, "repo", "index", folder])
 
-    published("charts", [path.read_text() for path in sorted(_CHART.rglob("*.yaml"))], build)
+
+def publish_charts() -> None:
+    recipe = [path.read_text() for path in sorted(_CHART.rglob("*.yaml"))]
+    published("charts", recipe, lambda part: write_repository(part / "charts", _CHART))

@@ -1,8 +1,9 @@
 """Programs that no package has yet, built from the Go modules that are pinned in modules/."""
 
+import json
 import re
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .cache import built, conda, locked, run
@@ -20,6 +21,7 @@ class Module:
     tags: str = ""
     renamed: dict[str, str] = field(default_factory=dict)  # `go build` names a program after its folder
     c_libraries: dict[str, str] = field(default_factory=dict)  # a header -> its Debian package
+    suites: dict[str, str] = field(default_factory=dict)  # a program -> the package whose tests it runs
 
     @property
     def version(self) -> str:
@@ -32,19 +34,28 @@ class Module:
         recipe = (self, (_MODULES / self.folder / "go.mod").read_text())
         return built(f"go-{self.folder}", recipe, self._build)
 
+    def source(self) -> Path:
+        """For the charts and data that belong with its programs."""
+        return Path(json.loads(self._run_go("mod", "download", "-json", self.path))["Dir"])
+
+    def _run_go(self, *arguments: str) -> str:
+        # Only through the module proxy, and with the Go that is here.
+        settings = ("GOVCS=*:off", "GOTOOLCHAIN=local", f"CGO_ENABLED={int(bool(self.c_libraries))}")
+        return run(["env", *settings, _go(), *arguments], cwd=_MODULES / self.folder)
+
     def _build(self, into: Path) -> None:
         if self.c_libraries:
             ensure_system_packages({"gcc": "gcc", "pkg-config": "pkg-config"}, self.c_libraries)
         version, minor = self.version, self.version.split(".")[1]
         stamps = [f"-X {name}={value.format(version, minor)}" for name, value in self.variables.items()]
-        command: list[str | Path] = [
-            # Only through the module proxy, and with the Go that is here.
-            *("env", "GOVCS=*:off", "GOTOOLCHAIN=local", f"CGO_ENABLED={int(bool(self.c_libraries))}"),
-            *(_go(), "build", "-mod=readonly", "-buildvcs=false", "-trimpath", f"-tags={self.tags}"),
-            *("-gcflags=all=-dwarf=false", f"-ldflags=-s -w {' '.join(stamps)}", "-o", f"{into}/", "tool"),
+        flags = [
+            *("-mod=readonly", "-buildvcs=false", "-trimpath", f"-tags={self.tags}"),
+            *("-gcflags=all=-dwarf=false", f"-ldflags=-s -w {' '.join(stamps)}"),
         ]
         with locked("go"):  # one build already takes every core
-            run(command, cwd=_MODULES / self.folder)
+            self._run_go("build", *flags, "-o", f"{into}/", "tool")
+            for name, package in self.suites.items():
+                self._run_go("test", "-c", "-vet=off", *flags, "-o", f"{into / name}", package)
         for old, new in self.renamed.items():
             (into / old).rename(into / new)
 
@@ -66,6 +77,7 @@ def _etcd(minor: str) -> Module:
 
 # The oldest first.
 KUBERNETES = [_kubernetes(minor) for minor in ("1.35", "1.36", "1.37")]
+CONFORMANCE = replace(KUBERNETES[-1], folder="conformance", suites={"e2e.test": "k8s.io/kubernetes/test/e2e"})
 ETCD = [_etcd(minor) for minor in ("3.5", "3.6", "3.7")]
 CONTAINERD = Module(
     "containerd",
@@ -81,6 +93,8 @@ RUNC = Module(
 CNI_PLUGINS = Module("cni-plugins", "github.com/containernetworking/plugins")
 HELM = Module("helm", "helm.sh/helm/v4", {"helm.sh/helm/v4/internal/version.version": "v{0}"})
 COREDNS = Module("coredns", "github.com/coredns/coredns")
+METRICS_SERVER = Module("metrics-server", "sigs.k8s.io/metrics-server")
+CLOUD_CONTROLLER = Module("cloud-provider-aws", "k8s.io/cloud-provider-aws")
 PULUMI = Module(
     "pulumi",
     "github.com/pulumi/pulumi/pkg/v3",

@@ -22,11 +22,11 @@ _SANDBOX_TAG = "3.10.1"  # which sternpost gives containerd
 
 def publish_kubernetes_images(release: Release) -> None:
     """All that its kubeadm pulls. CoreDNS and pause get the tags that it asks for, whatever they hold."""
-    root, programs, version = _userland(), release.programs(), release.version
-    coredns = _coredns()
+    root, programs, version = userland(), release.programs(), release.version
+    coredns = coredns_layer()
 
     def build(part: Path) -> None:
-        base = _base(root)
+        base = base_layer(root)
         lower_layers = {
             "kube-apiserver": [base],
             "kube-controller-manager": [base],
@@ -51,7 +51,7 @@ def publish_kubernetes_images(release: Release) -> None:
     published(f"images-{version}", (_SOURCE, _scripts(), root, programs, coredns), build)
 
 
-def _coredns() -> Layer:
+def coredns_layer() -> Layer:
     if releases.is_current():
         return Layer({"coredns": golang.COREDNS.programs() / "coredns"})
     return Layer({"usr/local/bin/coredns": tools.program("coredns"), "coredns": _SCRIPTS / "coredns.sh"})
@@ -62,14 +62,14 @@ def _scripts() -> list[str]:
 
 
 def publish_common_images() -> None:
-    root = _userland()
+    root = userland()
 
     def build(part: Path) -> None:
-        base = _base(root)
+        base = base_layer(root)
         network = [
             base,
             _netfilter(root),
-            Layer(_with_libraries(root, ["usr/bin/curl", "usr/bin/jq", "usr/bin/ip", "usr/sbin/bridge"])),
+            Layer(with_libraries(root, ["usr/bin/curl", "usr/bin/jq", "usr/bin/ip", "usr/sbin/bridge"])),
             Layer({"pod-network": _SCRIPTS / "pod-network.sh"}),
         ]
         images = [
@@ -81,12 +81,12 @@ def publish_common_images() -> None:
     published("images", (_SOURCE, _scripts(), root), build)
 
 
-def _userland() -> Path:
+def userland() -> Path:
     packages = ["busybox-static", "iptables", "nftables", "conntrack", "netbase", "curl", "jq", "iproute2"]
     return debian.unpacked("trixie", packages, with_libraries=True)
 
 
-def _base(root: Path) -> Layer:
+def base_layer(root: Path) -> Layer:
     """A shell, and the loader that conda-forge's Go programs need although they link no library."""
     busybox = root / "usr/bin/busybox"
     applets = set(run([busybox, "--list"]).split()) - {"busybox"}
@@ -101,12 +101,12 @@ def _netfilter(root: Path) -> Layer:
     programs = ["usr/sbin/xtables-nft-multi", "usr/sbin/nft", "usr/sbin/conntrack"]
     commands = [f"{tool}{verb}" for tool in ("iptables", "ip6tables") for verb in ("", "-save", "-restore")]
     return Layer(
-        files={**_with_libraries(root, [*programs, *extensions]), "etc/protocols": root / "etc/protocols"},
+        files={**with_libraries(root, [*programs, *extensions]), "etc/protocols": root / "etc/protocols"},
         links={f"usr/sbin/{command}": "xtables-nft-multi" for command in commands},
     )
 
 
-def _with_libraries(root: Path, programs: Sequence[str]) -> dict[str, Path]:
+def with_libraries(root: Path, programs: Sequence[str]) -> dict[str, Path]:
     names = set(programs)
     for program in programs:
         listing = run(debian.loader(root, program, "--list"))

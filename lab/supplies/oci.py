@@ -1,6 +1,7 @@
 """Writes images as files at the paths of the OCI distribution API, with one store of blobs for all."""
 
 import hashlib
+import io
 import json
 import tarfile
 from collections.abc import Mapping, Sequence
@@ -15,8 +16,9 @@ _PATH = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin"
 
 @dataclass(frozen=True)
 class Layer:
-    files: Mapping[str, Path]  # path in the image -> its content
+    files: Mapping[str, Path | bytes]  # path in the image -> its content
     links: Mapping[str, str] = field(default_factory=dict)
+    modes: Mapping[str, int] = field(default_factory=dict)  # where not 755; what is no file is a folder
 
 
 @dataclass(frozen=True)
@@ -51,25 +53,26 @@ def write_images(part: Path, images: Sequence[Image]) -> None:
 
 def _write_layer(blobs: Path, layer: Layer) -> dict[str, object]:
     """Has no dates or owners, so equal layers have equal digests and a node pulls them once."""
-    folders = {str(folder) for name in (*layer.files, *layer.links) for folder in PurePosixPath(name).parents}
+    names = (*layer.files, *layer.links, *layer.modes)
+    parents = {str(folder) for name in names for folder in PurePosixPath(name).parents}
     with tarfile.open(blobs / "new", "w") as tar:
-        for name in sorted(folders - {"."}):
-            tar.addfile(_entry(name, tarfile.DIRTYPE))
+        for name in sorted((parents | (layer.modes.keys() - layer.files.keys())) - {"."}):
+            tar.addfile(_entry(layer, name, tarfile.DIRTYPE))
         for name, source in sorted(layer.files.items()):
-            entry = _entry(name, tarfile.REGTYPE)
-            entry.size = source.stat().st_size
-            with source.open("rb") as content:
-                tar.addfile(entry, content)
+            content = source.read_bytes() if isinstance(source, Path) else source
+            entry = _entry(layer, name, tarfile.REGTYPE)
+            entry.size = len(content)
+            tar.addfile(entry, io.BytesIO(content))
         for name, target in sorted(layer.links.items()):
-            entry = _entry(name, tarfile.SYMTYPE)
+            entry = _entry(layer, name, tarfile.SYMTYPE)
             entry.linkname = target
             tar.addfile(entry)
     return _store(blobs / "new", "application/vnd.oci.image.layer.v1.tar")
 
 
-def _entry(name: str, kind: bytes) -> tarfile.TarInfo:
+def _entry(layer: Layer, name: str, kind: bytes) -> tarfile.TarInfo:
     entry = tarfile.TarInfo(name)
-    entry.type, entry.mode = kind, 0o755
+    entry.type, entry.mode = kind, layer.modes.get(name, 0o755)
     return entry
 
 
