@@ -16,11 +16,12 @@ from tests.agent.test_kubelet_certificates import asking
 from tests.live import ways_in
 from tests.live.harness import SECRET_SHAPES, kill, processes, restarted, start
 
-pytestmark = pytest.mark.lab
+quick, drill = pytest.mark.lab, pytest.mark.drill
 NODES = sorted([*stacks.CONTROL_PLANES, *stacks.WORKERS])
 NO_SCHEDULE = {"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}
 
 
+@quick
 def test_an_up_killed_during_the_joins_is_finished_by_the_next(labs):
     stack = labs.new("lab")
     stack.up_killed_at("kubeadm join on cp-", linger=2)
@@ -33,6 +34,7 @@ def test_an_up_killed_during_the_joins_is_finished_by_the_next(labs):
     labs.kind = "lab"
 
 
+@quick
 def test_a_second_preview_is_empty_also_from_another_checkout_with_keys_reordered(cluster, tmp_path):
     assert cluster.changes() == []
     for part in ("components", "sternpost"):
@@ -55,6 +57,7 @@ def curl_etcd(*options):
     return Host("cp-a").run(f"{curl} https://10.77.0.11:2379/version 2>&1", check=False)
 
 
+@quick
 def test_etcd_takes_only_clients_of_its_own_ca(cluster):
     client = "/etc/kubernetes/pki/apiserver-etcd-client"
     assert "etcdserver" in curl_etcd(f"--cert {client}.crt --key {client}.key")
@@ -64,6 +67,7 @@ def test_etcd_takes_only_clients_of_its_own_ca(cluster):
     assert "etcd_server_has_leader 1" in Host("etcd-a").run("curl -sS http://127.0.0.1:2381/metrics")
 
 
+@quick
 def test_kubelets_are_verified_and_one_cannot_get_a_certificate_for_the_api(cluster):
     assert cluster.verifying_api_servers() == len(stacks.CONTROL_PLANES)
     cluster.reach_every_kubelet()
@@ -84,6 +88,7 @@ def test_kubelets_are_verified_and_one_cannot_get_a_certificate_for_the_api(clus
     cluster.kubectl("delete", "csr", "own", "api")
 
 
+@quick
 def test_a_secret_in_etcd_is_ciphertext_and_its_use_is_audited(cluster):
     cluster.kubectl("create", "secret", "generic", "probe", "--from-literal=word=plain-as-day")
     stored = cluster.ask_etcd("get", "/registry/secrets/default/probe")
@@ -94,12 +99,14 @@ def test_a_secret_in_etcd_is_ciphertext_and_its_use_is_audited(cluster):
     assert '"name":"probe"' in logs and "plain-as-day" not in logs
 
 
+@quick
 def test_ssh_etcdctl_and_tunnel_trust_only_the_pinned_host_key(cluster):
     ways_in.check(cluster)
     impostor = Login(Host("w-1").spec.address, host_key=Host("w-2").host_key)
     assert "Host key verification failed" in ways_in.refusal_of(impostor)
 
 
+@drill
 def test_a_new_ssh_key_restarts_nothing(cluster):
     subprocess.run(["ssh-keygen", "-q", "-t", "ecdsa", "-N", "", "-f", RUN / "id_new"], check=True)
     for suffix in ("", ".pub"):
@@ -112,6 +119,7 @@ def test_a_new_ssh_key_restarts_nothing(cluster):
     assert len(before) == 16 and restarted(before) == set()
 
 
+@drill
 def test_taints_and_labels_follow_the_stack_file_both_ways(cluster):
     control_plane, worker = cluster.kubernetes["controlPlanes"]["cp-b"], cluster.kubernetes["workers"]["w-2"]
     cluster.kubectl("taint", "node", "w-2", "by-hand=yes:PreferNoSchedule")
@@ -129,6 +137,7 @@ def test_taints_and_labels_follow_the_stack_file_both_ways(cluster):
     assert restarted(before) == set()
 
 
+@drill
 def test_a_chart_takes_back_a_field_that_was_set_by_hand(cluster):
     def grace_seconds():
         return cluster.get(*pods)["spec"]["template"]["spec"]["terminationGracePeriodSeconds"]
@@ -143,6 +152,7 @@ def test_a_chart_takes_back_a_field_that_was_set_by_hand(cluster):
     assert grace_seconds() == 1
 
 
+@quick
 def test_status_shows_drift_and_a_new_generation_repairs_it(cluster):
     cluster.wait_until_well()
     Host("w-1").run("echo '# by hand' >>/etc/containerd/config.toml")
@@ -154,6 +164,7 @@ def test_status_shows_drift_and_a_new_generation_repairs_it(cluster):
     assert "All is well." in cluster.sternpost("status")
 
 
+@quick
 def test_the_cluster_returns_by_itself_after_every_host_reboots(cluster):
     names = [host.name for host in Host.all()]
     kill(*names)
@@ -175,6 +186,7 @@ def test_the_cluster_returns_by_itself_after_every_host_reboots(cluster):
     assert cluster.changes() == []
 
 
+@quick
 def test_no_key_is_in_the_state_or_a_log_and_etcds_ca_key_is_on_no_host(cluster):
     assert not SECRET_SHAPES.search(cluster.project.run("stack", "export").stdout)
     resources = json.loads(cluster.project.run("stack", "export", "--show-secrets").stdout)["deployment"][

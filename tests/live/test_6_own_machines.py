@@ -11,7 +11,7 @@ from lab.hosts import Host
 from lab.layout import CHECKOUT, RUN
 from tests.live.harness import Stack
 
-pytestmark = pytest.mark.lab
+pytestmark = pytest.mark.drill
 EXAMPLE = CHECKOUT / "examples/own-machines"
 
 

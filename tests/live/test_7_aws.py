@@ -76,7 +76,7 @@ def test_one_up_builds_a_cluster_that_keeps_its_secrets(aws_cluster):
     assert Host("w-1").run(probe) == "28" != Host("cp-a").run(probe)
 
 
-@quick
+@drill
 def test_ssh_etcdctl_and_tunnel_go_through_the_bastion(aws_cluster):
     ways_in.check(aws_cluster)
     assert aws_cluster.sternpost("ssh", "bastion", "hostname").strip() == Host("bastion").run("hostname")
