@@ -8,7 +8,11 @@ from ..stack import Stack
 from ..values import numbers
 
 # docs/verification.md says how each has run. The oldest first.
-MINORS = {"etcd": ("3.5", "3.7"), "Kubernetes": ("1.33", "1.34", "1.37"), "containerd": ("2.1", "2.3")}
+MINORS = {
+    "etcd": ("3.5", "3.6", "3.7"),
+    "Kubernetes": ("1.33", "1.34", "1.35", "1.37"),
+    "containerd": ("2.1", "2.3"),
+}
 
 
 def _untested(key: Key, program: str, version: str) -> Iterator[Finding]:
