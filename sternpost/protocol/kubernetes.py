@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from ipaddress import IPv4Network
 
 KUBEADM_API = "kubeadm.k8s.io/v1beta4"
+API_SERVER = "kube-apiserver"
+LEADERS = ("kube-controller-manager", "kube-scheduler")
+STATIC_PODS = (API_SERVER, *LEADERS)
 CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"
 NAME_LABEL = "sternpost.io/name"  # also marks the nodes that sternpost added
 POOL_LABEL = "sternpost.io/pool"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from .codec import digest
+from .kubernetes import STATIC_PODS
 from .spec import SecretFile, Spec
 from .versions import minor
 
@@ -28,7 +29,7 @@ def read_at_start(spec: Spec, secret: Callable[[SecretFile], object]) -> dict[st
     for program in spec.programs:
         inputs.setdefault(program.restarts, []).append((program.name, program.version))
     if (kube := spec.kubernetes) and kube.control_plane and kube.patience > 1:  # in their startup probes
-        for component in ("kube-apiserver", "kube-controller-manager", "kube-scheduler"):
+        for component in STATIC_PODS:
             inputs.setdefault(component, []).append(("patience", kube.patience))
     return {service: parts for service, parts in inputs.items() if service}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..config.kubernetes import POD_NETWORK
 from .model import Finding
 from .nodes import STAGE, Node, is_behind
 from .preview import Step
@@ -31,7 +32,7 @@ def _is_edited(step: Step, intent: Step | None, is_new_release: bool, edit: Edit
         return old.get("addon") != new.get("addon")
     # The new nonce hides the whole input, so the settings must tell.
     name = step.short_name
-    key = "kubernetes.network" if name == "pod-network" else f"kubernetes.addons.{name}"
+    key = "kubernetes.network" if name == POD_NETWORK else f"kubernetes.addons.{name}"
     is_preset = not isinstance(at(edit.after.config, key), dict)
     if edit.changed(key, *(_PRESETS.get(name, ()) if is_preset else ())):
         return True

@@ -1,9 +1,9 @@
 """How near etcd and the API come to an outage."""
 
+from ..protocol.kubernetes import API_SERVER
 from ..protocol.rules import quorum
 from .model import Finding, NodeChange, Quorum, Role
 from .nodes import UNGATED, Movements
-from .services import API_SERVER
 from .settings import Edit
 
 

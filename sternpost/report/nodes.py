@@ -5,6 +5,7 @@ from typing import Any
 
 from ..config.base import SECRET
 from ..protocol import steps
+from ..protocol.kubernetes import API_SERVER, LEADERS
 from ..protocol.rules import needs_drain
 from ..protocol.spec import Spec
 from . import boot, services
@@ -171,7 +172,7 @@ def _restarts(
     change = _restart(node, restarted, doubt, is_drained)
     begins = before and after and services.certifies_kubelets(after) > services.certifies_kubelets(before)
     if begins and node.role == "control plane" and not doubt:
-        later = [one for one in (services.API_SERVER, *services.LEADERS) if one not in change.services]
+        later = [one for one in (API_SERVER, *LEADERS) if one not in change.services]
         change = replace(change, may_restart=later, why=VERIFIES_LATER)
     return [change] if change.services or change.may_restart else []
 
@@ -181,6 +182,6 @@ def _restart(node: Node, restarted: set[str], doubt: str, is_drained: bool = Fal
     own = services.OF_ROLE[node.role]
     certain = [service for service in own if service in restarted]
     # These exit if they lead and cannot renew their lease, for which they ask this host's API server.
-    possible = own if doubt else services.LEADERS if services.API_SERVER in certain else ()
+    possible = own if doubt else LEADERS if API_SERVER in certain else ()
     others = [service for service in possible if service not in certain]
     return NodeChange(node.name, node.role, certain, others, bool(certain), is_drained, doubt)

@@ -4,18 +4,16 @@ import yaml
 
 from ..protocol import paths, rules
 from ..protocol.codec import decode
+from ..protocol.kubernetes import API_SERVER, STATIC_PODS
 from ..protocol.spec import Json, Spec
 from .model import Role
 from .preview import Step
 from .settings import Edit, at
 
-API_SERVER = "kube-apiserver"
-LEADERS = ("kube-controller-manager", "kube-scheduler")
-_STATIC_PODS = (API_SERVER, *LEADERS)
 _NODE = ("kubelet", "containerd")
 OF_ROLE: dict[Role, tuple[str, ...]] = {
     "etcd": ("etcd",),
-    "control plane": (*_STATIC_PODS, *_NODE),
+    "control plane": (*STATIC_PODS, *_NODE),
     "worker": _NODE,
 }
 
@@ -63,7 +61,7 @@ def by_spec(before: Spec, after: Spec) -> set[str]:
     if "control-plane" in services:
         was, now = _cluster_configuration(before), _cluster_configuration(after)
         for part in (part for part in was | now if was.get(part) != now.get(part)):
-            services.update([_READER[part]] if part in _READER else _STATIC_PODS)
+            services.update([_READER[part]] if part in _READER else STATIC_PODS)
     if certifies_kubelets(before) and not certifies_kubelets(after):
         services.add(API_SERVER)
     return services
