@@ -10,7 +10,7 @@ from .etcd import Etcd
 from .hosts import Mirrors, Node, Proxy, Ssh
 from .kubernetes import Kubernetes
 from .pki import PkiSettings
-from .values import DNS_LABEL, matching, reading
+from .values import DNS_LABEL, matching, reading, upkeep_window
 
 MAX_NAME_LENGTH = 40
 cluster_name = matching(
@@ -23,6 +23,10 @@ class Upkeep(Model):
     """What the hosts do by themselves, on a timer."""
 
     reboots: bool = Field(True, description="Reboots when the OS asks for it, one node at a time.")
+    window: Annotated[str, reading(upkeep_window)] | None = Field(
+        None,
+        description="When disruptions may begin, as in `Sat,Sun 02:00-05:00 Europe/Berlin`. Default: always.",
+    )
     interval_seconds: int = Field(60, ge=2, le=86400, description="How often each host looks for work.")
 
 

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import yaml
 from pydantic import BeforeValidator, SecretStr, ValidationInfo, WrapValidator
 
+from ..protocol import window
 from .base import LENIENT, UNKNOWN
 
 DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
@@ -194,6 +195,11 @@ def manifest(value: Any) -> str:
     except yaml.YAMLError as error:
         where = f" (at line {mark.line + 1})" if (mark := getattr(error, "problem_mark", None)) else ""
         raise ValueError(f"is not valid YAML{where}; correct it there") from None
+    return result
+
+
+def upkeep_window(value: Any) -> str:
+    window.parse(result := " ".join(text(value).split()))
     return result
 
 

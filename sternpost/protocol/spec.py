@@ -112,6 +112,7 @@ class Spec:
     etcd: EtcdSpec | None = None
     kubernetes: KubernetesSpec | None = None
     format: int = 1
+    window: str = ""  # for upkeep's disruptions; empty is always open
 
     @property
     def role(self) -> Role:

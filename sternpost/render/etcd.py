@@ -103,6 +103,7 @@ def member(
         programs=[program],
         packages={},
         reboots=host_settings.upkeep.reboots,
+        window=host_settings.upkeep.window or "",
         etcd=EtcdSpec(
             version=settings.version,
             members={one: at for one, at in addresses.items() if one not in retired},

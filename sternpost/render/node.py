@@ -149,6 +149,7 @@ def node(
         programs=programs.for_node(host_settings.mirrors, settings, is_control_plane),
         packages={"iptables": "iptables", "conntrack": "conntrack"},
         reboots=host_settings.upkeep.reboots,
+        window=host_settings.upkeep.window or "",
         kubernetes=KubernetesSpec(
             version=settings.version,
             control_plane=is_control_plane,

@@ -79,7 +79,7 @@ NOT_JUDGED = {
         *under("aws", "rootVolumeGib tags image.os image.architecture image.id"),
         *under("aws.instanceTypes", "etcd controlPlane bastion"),
         *under("aws.etcdVolume", "sizeGib iops throughput"),
-        "upkeep.intervalSeconds",
+        *under("upkeep", "intervalSeconds window"),
     ],
 }
 
