@@ -45,9 +45,10 @@ class Surroundings:
         monkeypatch.setattr(peers, "ask_one", self.agents.get)
         monkeypatch.setattr(api, "request", self._request)
         monkeypatch.setattr(local_node, "request", lambda *_: (200, "ok"))
-        # These two would read this machine's own processes.
+        # These would read this machine's own processes.
         monkeypatch.setattr(static_pods, "_processes", lambda _: [])
         monkeypatch.setattr(static_pods, "wait_until_serving", lambda _: self._run(["wait-until-serving"]))
+        monkeypatch.setattr(static_pods, "wait_until_adopted", lambda _: self._run(["wait-until-adopted"]))
 
     def on(self, words, effect):
         """Once, in the next command or etcd call that begins so. If it returns text, a command fails."""

@@ -181,7 +181,7 @@ def test_a_component_in_back_off_gets_one_new_pod_that_the_next_manifest_keeps(
         if name == "kube-scheduler" and (is_broken or manifest == first[name]):
             return []
         [variable] = yaml.safe_load(manifest)["spec"]["containers"][0]["env"]
-        return [([name], [f"{variable['name']}={variable['value']}"])]
+        return [static_pods.Process([name], [f"{variable['name']}={variable['value']}"], "")]
 
     monkeypatch.setattr(static_pods, "_processes", processes)
     monkeypatch.setattr(static_pods, "_container_log_tail", lambda _: "it crashed")
@@ -191,3 +191,29 @@ def test_a_component_in_back_off_gets_one_new_pod_that_the_next_manifest_keeps(
         static_pods.wait_until_serving(spec)
     expected = first | {"kube-scheduler": first["kube-scheduler"].replace("start-0", "start-1")}
     assert first != static_pods.manifests() == expected == write_manifests()
+
+
+@pytest.mark.parametrize(
+    ("mirror", "running_as", "refusal"),
+    [
+        ({"annotations": {"kubernetes.io/config.hash": "new"}}, ["new"], None),
+        ({"annotations": {"kubernetes.io/config.hash": "new"}}, ["old"], "is replacing"),
+        ({"annotations": {"kubernetes.io/config.hash": "new"}}, [], "is replacing"),
+        (
+            {"annotations": {"kubernetes.io/config.hash": "old"}, "deletionTimestamp": "t"},
+            ["old"],
+            "announced",
+        ),
+        (None, ["old"], "announced"),
+    ],
+)
+def test_an_upgrade_waits_for_the_pods_that_the_new_kubelet_wants(
+    machine, monkeypatch, mirror, running_as, refusal
+):
+    spec = join(machine, "cp-a")
+    processes = [static_pods.Process([], [], f"/var/lib/kubelet/pods/{pod}/etc-hosts") for pod in running_as]
+    monkeypatch.setattr(static_pods, "_processes", lambda _: processes)
+    monkeypatch.setattr(api, "get", lambda *_: mirror and {"metadata": mirror})
+    with pytest.raises(StepError, match=refusal) if refusal else contextlib.nullcontext():
+        static_pods.wait_until_adopted(spec)
+    assert machine.calls("kubectl", "delete", "pods", "kube-apiserver-cp-a")

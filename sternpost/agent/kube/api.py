@@ -20,6 +20,7 @@ KUBELET = paths.KUBERNETES / "kubelet.conf"
 _COLLECTIONS = {
     "node": "/api/v1/nodes",
     "configmap": "/api/v1/namespaces/kube-system/configmaps",
+    "pod": "/api/v1/namespaces/kube-system/pods",
     "daemonset": "/apis/apps/v1/namespaces/kube-system/daemonsets",
 }
 

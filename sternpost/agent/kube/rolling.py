@@ -94,12 +94,14 @@ def _change(spec: Spec, before: Spec, changed: set[str]) -> None:
         for path in _SERVING_CERTIFICATE:
             path.unlink(missing_ok=True)
         control_plane.make_credentials(spec)
-    if kube.version != api.settings(before).version:
+    if is_upgrade := kube.version != api.settings(before).version:
         _upgrade(spec)
     say(f"updating the control plane on {spec.name}")
     control_plane.write_manifests(spec)
     static_pods.wait_until_serving(spec)
     local_node.restart(spec, changed)
+    if is_upgrade:
+        static_pods.wait_until_adopted(spec)
     static_pods.wait_until_serving(spec)
     version = json.loads(api.ask_server(f"{spec.address}:{paths.API_PORT}", "/version"))["gitVersion"]
     if version != f"v{kube.version}":
@@ -109,7 +111,13 @@ def _change(spec: Spec, before: Spec, changed: set[str]) -> None:
 
 def _upload_config(spec: Spec, documents_text: str = "") -> None:
     """Later joins and upgrades read the settings from the cluster."""
-    control_plane.kubeadm_init(spec, "phase", "upload-config", "kubeadm", documents_text=documents_text)
+
+    def upload() -> bool:
+        control_plane.kubeadm_init(spec, "phase", "upload-config", "kubeadm", documents_text=documents_text)
+        return True
+
+    # An API server that has just started refuses everybody, which kubeadm takes for a missing binding.
+    wait_for("the cluster to take its settings", upload, api.patiently(60), pause=2)
 
 
 def _upgrade(spec: Spec) -> None:

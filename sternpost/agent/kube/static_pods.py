@@ -6,6 +6,7 @@ import re
 import ssl
 import urllib.request
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
@@ -79,16 +80,21 @@ def put_back(saved: dict[str, str | None]) -> None:
             write_file(MANIFESTS / f"{component}.yaml", text, 0o600)
 
 
-def _processes(component: str) -> list[tuple[list[str], list[str]]]:
-    """The command line and environment of each process of that name."""
+@dataclass(frozen=True)
+class Process:
+    command: list[str]
+    environment: list[str]
+    mounts: str  # their paths name its pod
+
+
+def _processes(component: str) -> list[Process]:
     found = []
-    for process in Path("/proc").glob("[0-9]*"):
+    for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            command = (process / "cmdline").read_bytes().decode(errors="replace").split("\0")[:-1]
+            command = (read_file(folder / "cmdline") or "").split("\0")[:-1]
             if command[:1] == [component]:
-                found.append(
-                    (command, (process / "environ").read_bytes().decode(errors="replace").split("\0"))
-                )
+                environment, mounts = (read_file(folder / name) or "" for name in ("environ", "mountinfo"))
+                found.append(Process(command, environment.split("\0"), mounts))
     return found
 
 
@@ -102,7 +108,7 @@ def _require_current(component: str, manifest: str | None) -> None:
     running = _processes(component)
     if not running:
         raise StepError(f"{component} does not run: {_container_log_tail(component)}")
-    if any(command != wanted or not variables <= set(environment) for command, environment in running):
+    if any(one.command != wanted or not variables <= set(one.environment) for one in running):
         raise StepError(f"the old {component} still runs")
 
 
@@ -152,6 +158,33 @@ def wait_until_serving(spec: Spec) -> None:
         return True
 
     wait_for(f"the control plane on {spec.name} to serve", serves, api.settings(spec).health_seconds)
+
+
+def wait_until_adopted(spec: Spec) -> None:
+    """A kubelet of another version may hash the same manifests to other pods, and replace the healthy ones.
+
+    It begins that only some seconds after its start. The mirror pods that it makes say which pods it wants.
+    """
+    kube = api.settings(spec)
+    mirrors = {component: f"{component}-{kube.node_name}" for component in COMPONENTS}
+
+    def delete_mirrors() -> bool:
+        flags = ("--namespace=kube-system", "--ignore-not-found", "--wait=false")
+        api.kubectl("delete", "pods", *mirrors.values(), *flags)
+        return True
+
+    def runs_what_it_wants() -> bool:
+        for component, name in mirrors.items():
+            mirror = (api.get("pod", name) or {}).get("metadata")
+            if not mirror or mirror.get("deletionTimestamp"):
+                raise StepError(f"it has not announced {component}")
+            pod, running = mirror["annotations"]["kubernetes.io/config.hash"], _processes(component)
+            if not running or any(pod not in one.mounts for one in running):
+                raise StepError(f"it is replacing {component}")
+        return True
+
+    for probe in (delete_mirrors, runs_what_it_wants):
+        wait_for(f"the new kubelet on {spec.name} to take over its pods", probe, kube.health_seconds)
 
 
 def stop_gracefully() -> None:
