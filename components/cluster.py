@@ -63,7 +63,7 @@ class Cluster(pulumi.ComponentResource):
         self._record = successor(args.deployed, stack, normalized, int(time.time()), generations)
         secrets = tuple(args.config.secret_values)
         self._host_settings = HostSettings(
-            stack.name, stack.mirrors, stack.proxy, stack.upkeep, made.os == "flatcar", secrets
+            stack.name, stack.mirrors, stack.proxy, stack.upkeep, made.os == "flatcar", secrets, stack.alerts
         )
         pki_args = PkiArgs(
             stack.pki,

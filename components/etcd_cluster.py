@@ -118,6 +118,7 @@ class EtcdCluster(pulumi.ComponentResource):
         texts = render.store_secrets(args.settings) | (
             {"proxy.env": host_settings.proxy_environment([])} if host_settings.proxy else {}
         )
+        texts |= host_settings.alert_secrets()
         secrets = args.pki.etcd_member(machine.name, machine.address, args.server_names.get(machine.name, ()))
         secrets |= {file: pulumi.Output.secret(text) for file, text in texts.items()}
 

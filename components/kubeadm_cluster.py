@@ -8,10 +8,11 @@ import pulumi
 from pulumi_command import local
 
 from sternpost.aliases import keeps_old_names
-from sternpost.config.kubernetes import POD_NETWORK, Addon, Kubernetes, Worker
+from sternpost.config.kubernetes import Addon, Kubernetes, Worker
 from sternpost.protocol import messages as m
 from sternpost.protocol import steps
 from sternpost.protocol.codec import digest, encode
+from sternpost.protocol.kubernetes import POD_NETWORK
 from sternpost.protocol.plan import NodeRole
 from sternpost.protocol.rules import revision
 from sternpost.protocol.spec import CloudSpec

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from sternpost.protocol.kubernetes import BALANCER_CHECK
+
 from . import network, processes
 from .layout import GATEWAY, MIRROR_PORT, RUN
 from .supplies import tools
@@ -64,7 +66,7 @@ def start_api_endpoint(control_planes: Mapping[str, str]) -> None:
                 "global\n maxconn 2000",
                 "defaults\n mode tcp\n timeout connect 1s\n timeout client 1h\n timeout server 1h",
                 " retries 3\n option redispatch 1",
-                f"listen api\n bind {API_ADDRESS}:6443\n option httpchk GET /readyz",
+                f"listen api\n bind {API_ADDRESS}:6443\n option httpchk GET {BALANCER_CHECK}",
                 " default-server check check-ssl verify none inter 1s fall 2 rise 1",
                 *servers,
                 "",

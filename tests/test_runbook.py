@@ -23,13 +23,17 @@ ONLY_FOR_STEPS = {"backups.py", "membership.py", "orders.py", "steps.py", "wal.p
 MODULES = [
     *(PACKAGE / f"{name}.py" for name in ("cli/status", "remote/survey", "remote/stack", "agent/https")),
     *(PACKAGE / f"agent/{name}.py" for name in ("status", "upkeep", "reboots", "disruption", "lock")),
-    PACKAGE / "agent/kube/upkeep.py",
+    *(PACKAGE / f"agent/kube/{name}.py" for name in ("upkeep", "blocked_drains", "workloads")),
+    *(PACKAGE / f"agent/{name}.py" for name in ("hours", "repair/drift")),
+    *sorted(PACKAGE.glob("remote/problems/*.py")),
     *(path for path in sorted(PACKAGE.glob("agent/etcd/*.py")) if path.name not in ONLY_FOR_STEPS),
 ]
 # Status passes on the errors of these, from modules that otherwise serve `pulumi up`.
 FUNCTIONS = {
     "remote/ssh.py": {"connected", "execute"},
+    "agent/monitoring/webhook.py": {"send", "Outbox"},
     "agent/kube/*.py": {
+        "obstacle_to_drain",
         "ask_server",
         "drain",
         "uncordon",
@@ -41,6 +45,7 @@ FUNCTIONS = {
 }
 # Their arguments go to the journal or to a program.
 SILENT_CALLS = {"say", "give_up", "run"}
+REMEDIES = {"remedy", "REPAIR", "_LOOK_UP", "_BACK_UP", "_UP", "_JOURNAL", "passes_with", "_PLURALS"}
 # By how they start.
 NEVER_PRINTED = (
     # Looked for in the output of etcd and other programs.
@@ -59,6 +64,16 @@ NEVER_PRINTED = (
         "sternpost restore",
         "--",
     ),
+    *(
+        "apps/v1 ",
+        "v1 ",
+        "its turn",
+        "its step",
+        "any turn",
+        "the roll",
+        "for the cluster lock",
+        "evicting pods",
+    ),
     *("{} {} (epoch", "{} s3://", "empty database", "ETCD (want", "KUBELET (want"),
     # Only in a journal.
     *("the backup {} cannot be restored", "its log cannot be read", "starting epoch"),
@@ -72,11 +87,19 @@ def template(node):
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
 
 
+def is_remedy(node):
+    """It follows a problem's words, and the runbook's last column says more."""
+    name = getattr(node.targets[0], "id", "") if isinstance(node, ast.Assign) else getattr(node, "arg", "")
+    return name in REMEDIES
+
+
 def messages(node):
     """Each with its line, and with {} for what an f-string fills in."""
     if isinstance(node, ast.Expr) and template(node.value):  # a docstring
         return
     if isinstance(node, ast.Call) and getattr(node.func, "id", "") in SILENT_CALLS:
+        return
+    if is_remedy(node):
         return
     if re.search(r"\S \S", text := template(node)) and not text.startswith(NEVER_PRINTED):
         yield text, node.lineno

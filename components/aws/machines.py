@@ -12,6 +12,7 @@ from sternpost.config.hosts import Node
 from sternpost.config.kubernetes import Addon, Kubernetes
 from sternpost.config.stack import Stack
 from sternpost.protocol.boot import cluster_tag, private_dns_name, token_parameter
+from sternpost.protocol.kubernetes import BALANCER_CHECK
 from sternpost.protocol.spec import AwsSpec, Store
 from sternpost.remote.bundle import agent_bundle
 from sternpost.remote.login import Login
@@ -149,14 +150,16 @@ class AwsMachines(pulumi.ComponentResource):
             6443,
             self._firewall.ids("api-balancer"),
             public=settings.api_load_balancer == "public",
-            health_path="/readyz",
+            health_path=BALANCER_CHECK,
             # Every kubelet and kubeconfig holds its name, and a new one would have another.
             protect=stack.data_protection,
         )
         balancer = LoadBalancer(f"{stack.name}-api", balancer_args, self._child)
         self.api_endpoint = balancer.endpoint
         account = self._context.account
-        self.addons = addons.presets(settings, stack.name, account.region, kubernetes.version)
+        self.addons = addons.presets(
+            settings, stack.name, account.region, kubernetes.version, len(kubernetes.control_planes)
+        )
         permissions = self._fleet.store.bucket.apply(
             lambda bucket: policies.control_plane(account, bucket, stack.name, settings)
         )

@@ -88,6 +88,7 @@ class SecurityGroups(pulumi.ComponentResource):
         ]
         if not etcd.metrics_address.startswith("127."):
             rules.append(self._rule("metrics", 2381, groups=["kubernetes"], cidrs=clients))
+            rules.append(self._rule("metrics of the agent", 2383, groups=["kubernetes"], cidrs=clients))
         self._group("etcd", rules)
 
     def _rule(

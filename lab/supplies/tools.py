@@ -48,6 +48,11 @@ def _haproxy() -> Path:
     return built("haproxy", script, write) / "haproxy"
 
 
+def _prometheus() -> Path:
+    """Only unpacked, as installing it would start a service. The oldest Debian's needs the oldest libc."""
+    return debian.unpacked("bookworm", ["prometheus"]) / "usr/bin"
+
+
 _PROGRAMS: dict[str, Callable[[], Path]] = {
     "pulumi": lambda: _pulumi() / "pulumi",
     "pulumi-language-python": lambda: _pulumi() / "pulumi-language-python",
@@ -65,6 +70,8 @@ _PROGRAMS: dict[str, Callable[[], Path]] = {
     "ignition": lambda: _ignition() / "usr/lib/dracut/modules.d/30ignition/ignition",
     "ignition-validate": lambda: _ignition() / "usr/bin/ignition-validate",
     "haproxy": _haproxy,
+    "prometheus": lambda: _prometheus() / "prometheus",
+    "promtool": lambda: _prometheus() / "promtool",
 }
 
 

@@ -17,13 +17,18 @@ from .kube import (
     admin,
     api,
     control_plane,
+    dns,
     kubelet_certificates,
     local_node,
     node_objects,
     rolling,
     static_pods,
+    tokens,
     worker,
 )
+from .monitoring import service, webhook
+from .repair import cluster as cluster_repair
+from .repair import host as host_repair
 
 
 def _nonce() -> str:
@@ -45,6 +50,7 @@ def _finish_rollout(given: m.RolloutEnd) -> None:
     admin.finish_rollout(given["kubeProxy"], given["encryptionKey"])
     kubelet_certificates.wait_for_all()
     addons.prune(given["addons"])
+    dns.spread()
     if provider := cloud.of(api.settings(state.staged("kubernetes"))):
         provider.drain_departed_pools(given["pools"])
 
@@ -125,7 +131,7 @@ _on(steps.REMOVE_NODES, lambda given: admin.remove_departed(given["wanted"]))
 _on(steps.INSTALL_ADDON, lambda given: addons.install(given["name"], given["addon"]))
 _on(steps.FINISH_ROLLOUT, _finish_rollout)
 
-_on(steps.BACKUP, lambda given: backups.take(_member(), given["reason"]).name)
+_on(steps.BACKUP, lambda given: etcd.back_up(given["reason"], given.get("version", "")))
 _on(steps.BACKUP_LIST, lambda _: list(map(backups.summary, catalog.own(_member()))))
 _on(steps.BACKUP_TEST, _test_backup)
 _on(steps.BACKUP_NEW_STORE, lambda _: backups.start_new_store(_member()))
@@ -139,13 +145,24 @@ _on(steps.CONTROL_PLANE_RESUME, _resume)
 _on(steps.NODE_RESUME, _resume_node)
 _on(steps.RESTORE_RELEASE, lambda given: claims.release(given["claim"]))
 
-_on(steps.STATUS, lambda _: status.report())
+_on(steps.REPAIR_PLAN, lambda given: host_repair.plan(given["role"]))
+_on(steps.REPAIR_MEMBER, lambda given: host_repair.repair_member(given["secrets"]))
+_on(steps.REPAIR_NODE, lambda given: host_repair.repair_node(given["secrets"], given["token"]))
+_on(steps.MINT_TOKEN, lambda given: tokens.mint(900, f"for the kubelet of {given['node']}"))
+_on(steps.BEGIN_REPAIR, lambda given: admin.begin_workers_repair(given["node"]))
+_on(steps.END_REPAIR, lambda given: admin.end_workers_repair(given["node"]))
+_on(steps.REPAIR_CLUSTER_PLAN, cluster_repair.plan)
+_on(steps.REPAIR_CLUSTER, cluster_repair.repair)
+
+_on(steps.TEST_ALERT, lambda _: webhook.send_test(_member()))
+_on(steps.STATUS, lambda given: status.report(given.get("workloads", False)))
 _on(steps.UNLOCK, lambda _: disruption.etcd().delete_all(lock.PREFIX))
 _on(steps.RESET, lambda given: reset.reset(given["owner"], given["role"]))
 
-_on(steps.MEMBER, lambda _: member.serve())
+_on(steps.MEMBER, lambda _: member.serve(service.start))
 _on(steps.BACKUP_TIMER, lambda _: etcd_upkeep.back_up())
 _on(steps.UPKEEP, lambda _: upkeep.run_round())
+_on(steps.SEND_ALERT, webhook.send)
 _on(steps.ETCD_OFFER, offers.offer_or_error)
 _on(steps.ETCD_KEEP_START, seeding.keep_start)
 

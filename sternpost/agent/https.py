@@ -20,6 +20,10 @@ class UnreachableError(StepError):
     pass
 
 
+class RefusedError(UnreachableError):
+    """Nothing listens there. Any other failure says nothing of the server."""
+
+
 @dataclass(frozen=True)
 class Tls:
     ca: Path
@@ -68,7 +72,8 @@ def _reaching(url: str) -> Iterator[None]:
     try:
         yield
     except (OSError, http.client.HTTPException) as error:
-        raise UnreachableError(f"{urlsplit(url).netloc} does not answer ({error})") from None
+        kind = RefusedError if isinstance(error, ConnectionRefusedError) else UnreachableError
+        raise kind(f"{urlsplit(url).netloc} does not answer ({error})") from None
 
 
 def request(

@@ -18,6 +18,11 @@ def encryption_keys(document: str) -> list[str]:
     return re.findall(r"name: (key-[0-9a-f]+)", document)
 
 
+def are_dropped(old: str, new: str) -> bool:
+    """Whether the new settings lack a key of the old. One that a person added may have any name."""
+    return any(key not in new for key in re.findall(r"""secret"?:[\s"']*([\w+/=]+)""", old))
+
+
 def objection(role: Role, name: str, old: str, new: str) -> str | None:
     if role == "kubernetes" and name in _FOR_LIFE and old != new:
         return "a running cluster cannot change this key; put the old one back in `pki`"

@@ -12,7 +12,7 @@ from ..protocol.errors import StepError
 from ..protocol.progress import say
 from ..protocol.spec import Json, Role
 from ..protocol.steps import NOT_HERE, Place
-from . import claims, disruption, environment, staging, state
+from . import activity, claims, disruption, environment, staging, state
 from .etcd import health, peers
 from .handlers import HANDLERS
 from .kube import api
@@ -52,7 +52,11 @@ def main() -> int:
     try:
         if not _can_act_as(step.runs_on):
             return NOT_HERE
-        with _turn(step.changes, given) if step.changes else contextlib.nullcontext():
+        is_change = step.changes or step.runs_on == "control plane"
+        with (
+            activity.of_step() if is_change else contextlib.nullcontext(),
+            _turn(step.changes, given) if step.changes else contextlib.nullcontext(),
+        ):
             result = HANDLERS.run(step.name, given)
     except (StepError, OSError) as error:
         say(f"{step.name} failed: {error}")

@@ -3,13 +3,16 @@
 A worker cannot reach the lock, so it asks through its Node, and a control plane answers there.
 """
 
+import contextlib
+from pathlib import Path
+
 from ..protocol import paths
 from ..protocol.errors import StepError
-from ..protocol.kubernetes import NAME_LABEL
+from ..protocol.kubernetes import CONTROL_PLANE_ROLE, NAME_LABEL
 from ..protocol.progress import say
-from ..protocol.spec import Spec
-from . import disruption, lock, operating_system
-from .kube import api, local_node, node_objects
+from ..protocol.spec import Json, Spec
+from . import disruption, hours, lock, operating_system
+from .kube import api, blocked_drains, local_node, node_objects
 from .system import boot_id, run, write_file
 
 _REBOOTING = paths.STATE / "rebooting"
@@ -25,41 +28,61 @@ def finish_own() -> None:
         _REBOOTING.unlink(missing_ok=True)
 
 
-def begin_own() -> None:
-    name = disruption.name()
-    if operating_system.wants_reboot() and not _REBOOTING.exists():
-        write_file(_REBOOTING, "")
-        held = None
-        try:
-            held = lock.take(disruption.etcd(), name, "reboot", wait=5)
+def begin_own(spec: Spec) -> None:
+    name, control_plane = disruption.name(), disruption.control_plane()
+    node_name = local_node.name(control_plane) if control_plane else ""
+    if not (spec.reboots and operating_system.wants_reboot()):
+        if node_name and node_name in blocked_drains.everyone():
+            blocked_drains.forget(node_name)
+        return
+    if _REBOOTING.exists() or not hours.allow_disruption(spec):
+        return
+    if node_name and not blocked_drains.may_try(node_name):
+        return
+    write_file(_REBOOTING, "")
+    held = None
+    try:
+        held = lock.take(disruption.etcd(), name, "reboot", wait=5)
+        with blocked_drains.attempt(node_name) if node_name else contextlib.nullcontext():
             disruption.prepare_to_stop(held)
-        except StepError:
-            if held:
-                disruption.call_off("reboot")
-            _REBOOTING.unlink()
-            raise
-        say("rebooting, as the OS asked")
-        run("systemctl", "reboot")
+        held.require()
+    except StepError:
+        if held:
+            disruption.call_off("reboot")
+        _REBOOTING.unlink()
+        raise
+    say("rebooting, as the OS asked")
+    run("systemctl", "reboot")
+
+
+def _annotations(node: Json) -> dict[str, str]:
+    return dict(node["metadata"].get("annotations", {}))
+
+
+def _annotate(node_name: str, changes: dict[str, str | None], user: Path) -> None:
+    api.merge("node", node_name, {"metadata": {"annotations": changes}}, user=user)
 
 
 def tend_as_worker(spec: Spec) -> None:
-    if not (spec.reboots and operating_system.wants_reboot()):
-        return
     node_name = local_node.name(spec)
     if not (own := api.get("node", node_name, user=api.KUBELET)):
         return
-    annotations = own["metadata"].get("annotations", {})
-    if annotations.get(_GRANTED) == boot_id():
+    has_asked = _annotations(own).get(_ASKED) == boot_id()
+    if not (spec.reboots and operating_system.wants_reboot()):
+        if has_asked:
+            say("no reboot is wanted any more")
+            _annotate(node_name, {_ASKED: None, _GRANTED: None}, api.KUBELET)
+    elif not has_asked:
+        _annotate(node_name, {_ASKED: boot_id(), _GRANTED: None}, api.KUBELET)
+    elif _annotations(own).get(_GRANTED) == boot_id():
         say("rebooting, as the OS asked")
         run("systemctl", "reboot")
-    elif annotations.get(_ASKED) != boot_id():
-        api.merge("node", node_name, {"metadata": {"annotations": {_ASKED: boot_id()}}}, user=api.KUBELET)
 
 
 def tend_workers(spec: Spec) -> None:
     """On one control plane at a time. Any of them can carry on what another began."""
     etcd = api.cluster_etcd()
-    is_asked = any(_ASKED in one["metadata"].get("annotations", {}) for one in api.nodes(NAME_LABEL))
+    is_asked = any(_ASKED in _annotations(one) for one in api.nodes(NAME_LABEL))
     is_held = any(place.purpose == "worker-reboot" for place in lock.queue(etcd))
     if (is_asked or is_held) and not lock.queue(etcd, lock.REBOOT_TURN):
         with lock.held(etcd, spec.name, "reboots", wait=5, prefix=lock.REBOOT_TURN) as turn:
@@ -69,34 +92,51 @@ def tend_workers(spec: Spec) -> None:
 def _answer_workers(spec: Spec, turn: lock.Held) -> None:
     kube, etcd = api.settings(spec), api.cluster_etcd()
     everyone = {one["metadata"]["name"]: one for one in api.nodes(NAME_LABEL)}
-    holders = [place.holder for place in lock.queue(etcd) if place.purpose == "worker-reboot"]
-    for node_name in holders:
-        if node_name not in everyone:
-            lock.release(etcd, node_name, "worker-reboot")
+    holders = {place.holder for place in lock.queue(etcd) if place.purpose == "worker-reboot"}
+    for node_name in holders - everyone.keys():
+        lock.release(etcd, node_name, "worker-reboot")
     # The one whose turn it already is comes first.
     for node_name, worker in sorted(everyone.items(), key=lambda item: item[0] not in holders):
-        annotations = worker["metadata"].get("annotations", {})
-        if _ASKED not in annotations:
+        asked, has_turn = _annotations(worker).get(_ASKED), node_name in holders
+        is_healthy = api.is_node_healthy(worker, kube.has_network)
+        if not (has_turn or (asked and is_healthy)):
             continue
-        if annotations[_ASKED] != worker["status"]["nodeInfo"]["bootID"]:
-            if api.is_node_healthy(worker, kube.has_network):
-                node_objects.uncordon(node_name)
-                lock.release(etcd, node_name, "worker-reboot")
-                api.merge("node", node_name, {"metadata": {"annotations": {_ASKED: None, _GRANTED: None}}})
-        elif annotations.get(_GRANTED) != annotations[_ASKED] and api.is_node_healthy(
-            worker, kube.has_network
-        ):
-            _grant(node_name, annotations[_ASKED], kube.drain_seconds, turn)
+        if asked != worker["status"]["nodeInfo"]["bootID"]:  # it has rebooted, or no longer wants to
+            if not is_healthy:
+                return
+            _annotate(node_name, {_ASKED: None, _GRANTED: None}, api.ADMIN)
+            node_objects.uncordon(node_name)
+            lock.release(etcd, node_name, "worker-reboot")
+        elif has_turn or (hours.allow_disruption(spec) and blocked_drains.may_try(node_name)):
+            if is_healthy and _annotations(worker).get(_GRANTED) != asked:
+                _grant(node_name, asked, kube.drain_seconds, turn)
+            return
 
 
-def _grant(node_name: str, boot: str, drain_seconds: int, turn: lock.Held) -> None:
+def _grant(node_name: str, boot: str | None, drain_seconds: int, turn: lock.Held) -> None:
     etcd = api.cluster_etcd()
     held = lock.take(etcd, node_name, "worker-reboot", wait=0)
     try:
-        node_objects.drain(node_name, drain_seconds, recheck=held.require)
+        with blocked_drains.attempt(node_name):
+            node_objects.drain(node_name, drain_seconds, recheck=held.require)
     except Exception:
         # Once our turn is lost, the worker's place may be the one that another control plane took.
         turn.require()
         lock.release(etcd, node_name, "worker-reboot")
         raise
-    api.merge("node", node_name, {"metadata": {"annotations": {_GRANTED: boot}}})
+    _annotate(node_name, {_GRANTED: boot}, api.ADMIN)
+
+
+def name_blocked() -> None:
+    """In every round, also between attempts, so that `sternpost status` keeps saying it."""
+    if not (blocked := blocked_drains.everyone()):
+        return
+    wanting = {
+        one["metadata"]["name"]
+        for one in api.nodes(NAME_LABEL)
+        if _ASKED in _annotations(one) or CONTROL_PLANE_ROLE in one["metadata"]["labels"]
+    }
+    for node_name in blocked.keys() - wanting:
+        blocked_drains.forget(node_name)
+    if news := [str(one) for one in blocked.values() if one.node in wanting and one.is_news]:
+        raise StepError("; ".join(news))

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from ..protocol import paths, rules
 from ..protocol.errors import FinalError
 from ..protocol.progress import say
-from ..protocol.spec import Role, Spec
+from ..protocol.spec import Role, SecretFile, Spec
 from . import downloads, keys, operating_system, state
 from .environment import proxied
 from .kube import admin, local_node
@@ -27,6 +27,8 @@ def stage(spec: Spec) -> None:
     claim(spec)
     if "proxy.env" not in spec.secrets:
         set_proxy(spec.role, "")
+    if spec.etcd and paths.ALERT_WEBHOOK.name not in spec.secrets:
+        paths.ALERT_WEBHOOK.unlink(missing_ok=True)
     with proxied(spec.role), ThreadPoolExecutor(4) as pool:
         jobs = [pool.submit(operating_system.install_packages, spec.packages)]
         jobs += [pool.submit(downloads.fetch, program) for program in spec.programs]
@@ -68,9 +70,14 @@ def install_secrets(spec: Spec, secrets: dict[str, str]) -> None:
                     admin.encrypt_all_with(after[0])
     for name, place in spec.secrets.items():
         if read_file(place.path) != secrets[name]:
-            _ensure_user(place.owner)
-            write_file(place.path, secrets[name], 0o600, place.owner)
-            say(f"installed {place.path}")
+            write_secret(place, secrets[name])
+    state.save_secret_digests(spec.role, secrets)
+
+
+def write_secret(place: SecretFile, text: str) -> None:
+    _ensure_user(place.owner)
+    write_file(place.path, text, 0o600, place.owner)
+    say(f"installed {place.path}")
 
 
 def _ensure_user(name: str) -> None:

@@ -1,6 +1,7 @@
 """What a host was told (staged), what it runs (applied), and the difference."""
 
 import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,6 +51,31 @@ def running(role: Role) -> Spec:
 
 def save_applied(spec: Spec) -> None:
     write_file(folder(spec.role) / "applied.json", encode(Applied(spec, fingerprints(spec))), 0o600)
+    forget_owed(spec.role)
+
+
+def owed(role: Role) -> set[str]:
+    """Services whose files were put right, and that may still run with the wrong ones."""
+    return set((read_file(folder(role) / "owed-restarts") or "").split())
+
+
+def owe(role: Role, services: Iterable[str]) -> None:
+    if more := set(services) - {""}:
+        write_file(folder(role) / "owed-restarts", " ".join(sorted(owed(role) | more)))
+
+
+def forget_owed(role: Role) -> None:
+    (folder(role) / "owed-restarts").unlink(missing_ok=True)
+
+
+def secret_digests(role: Role) -> dict[str, str]:
+    """Of the secrets that this host was last given, by name."""
+    return dict(json.loads(read_file(folder(role) / "secret-digests.json") or "{}"))
+
+
+def save_secret_digests(role: Role, secrets: Mapping[str, str]) -> None:
+    digests = {name: digest(text) for name, text in secrets.items()}
+    write_file(folder(role) / "secret-digests.json", encode(digests), 0o600)
 
 
 def fingerprints(spec: Spec) -> dict[str, str]:
@@ -68,4 +94,4 @@ def pending(spec: Spec) -> set[str]:
     now = applied(spec.role)
     before, after = now.fingerprints if now else {}, fingerprints(spec)
     changed = {service for service in before | after if before.get(service) != after.get(service)}
-    return changed | {spec.files[path].restarts for path in drifted(spec)} - {""}
+    return changed | owed(spec.role) | {spec.files[path].restarts for path in drifted(spec)} - {""}

@@ -1,46 +1,75 @@
 """What one host reports to `sternpost status`. All parts are asked at once, with a deadline."""
 
 import json
-import ssl
+import shutil
+import socket
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from ..protocol import paths
 from ..protocol.errors import StepError
-from ..protocol.kubernetes import NAME_LABEL
-from ..protocol.spec import Json, Role, Spec
-from . import disruption, downloads, lock, state, upkeep
+from ..protocol.kubernetes import NAME_LABEL, POOL_LABEL
+from ..protocol.spec import Json, Spec
+from . import activity, der, disruption, lock, mounts, state, upkeep
 from .etcd import backups, catalog, disk, membership, peers
 from .etcd.choosing import restore_command
 from .etcd.client import Etcd
-from .kube import api, certificates, static_pods
-from .system import run
+from .https import RefusedError, UnreachableError
+from .kube import api, certificates, static_pods, workloads
+from .repair import drift
 
-_SECONDS = 8
+_SECONDS = 20  # only what hangs takes this long, so it can be generous to a host that is busy
+_NODE_FOLDERS = (Path("/var/lib/kubelet"), Path("/var/lib/containerd"))
 
 
-def _role(role: Role) -> Json:
-    staged, running = state.staged(role), state.running(role)
-    broken = [
-        str(paths.program_folder(one.name, one.version))
-        for one in running.programs
-        if not downloads.is_whole(one)
-    ]
-    missing = [place.path for place in running.secrets.values() if not Path(place.path).exists()]
-    return {"name": staged.name, "drifted": state.drifted(running) + broken + missing}
+def _role(spec: Spec) -> Json:
+    found = drift.find(spec)
+    drifted = [one.what for one in found]
+    return {"name": spec.name, "drifted": drifted, "drift": found, "changing": drift.is_changing(spec)}
 
 
 def _expiries(specs: list[Spec]) -> dict[str, float]:
-    found = certificates.expiries() if disruption.control_plane() else {}
-    for path in {
-        place.path for spec in specs for place in spec.secrets.values() if place.path.endswith(".crt")
-    }:
-        end = run("openssl", "x509", "-noout", "-enddate", "-in", path).strip().removeprefix("notAfter=")
-        found[path] = ssl.cert_time_to_seconds(end)
-    return found
+    return (certificates.expiries() if disruption.control_plane() else {}) | der.expiries(specs)
+
+
+def _disks(specs: list[Spec]) -> list[Json]:
+    """`copies` is how many of etcd's database a rebuild would write there."""
+    copies = {paths.STATE: 0}
+    for spec in specs:
+        copies |= {paths.STATE: 3, paths.ETCD_DISK: 2} if spec.etcd else dict.fromkeys(_NODE_FOLDERS, 0)
+    found: dict[str, Json] = {}
+    for folder in filter(Path.exists, copies):
+        usage, mount = shutil.disk_usage(folder), mounts.mount_of(folder)
+        entry = found.setdefault(
+            mount, {"mount": mount, "free": usage.free, "total": usage.total, "copies": 0}
+        )
+        entry["copies"] += copies[folder]
+    return list(found.values())
+
+
+def _closed_ports(spec: Spec) -> dict[str, list[int]]:
+    """By member. Connections that are open outlast a new firewall rule, until the next restart."""
+    assert spec.etcd
+
+    def closed(address: str, port: int) -> bool:
+        try:
+            socket.create_connection((address, port), timeout=2.5).close()
+        except OSError:
+            return True
+        return False
+
+    ports = (paths.CLIENT_PORT, paths.PEER_PORT, paths.AGENT_PORT)
+    with ThreadPoolExecutor(21) as threads:
+        asked = {
+            name: {port: threads.submit(closed, address, port) for port in ports}
+            for name, address in spec.etcd.members.items()
+            if name != spec.name
+        }
+    return {name: [port for port, one in found.items() if one.result()] for name, found in asked.items()}
 
 
 def _backups(spec: Spec) -> Json:
@@ -63,19 +92,18 @@ def _backups(spec: Spec) -> Json:
 
 
 def _cluster(etcd: Etcd) -> Json:
-    history = [json.loads(text) for text in etcd.items(membership.HISTORY).values()]
-    return {"lock": lock.queue(etcd), "recoveries": history}
+    return {"lock": lock.queue(etcd), "recoveries": membership.history(etcd)}
 
 
-def _nodes() -> list[Json]:
-    has_network = api.settings(state.staged("kubernetes")).has_network
+def _nodes(spec: Spec) -> list[Json]:
     return [
         {
             "node": one["metadata"]["name"],
             "name": one["metadata"]["labels"].get(NAME_LABEL, ""),
-            "ready": api.is_node_healthy(one, has_network),
+            "ready": api.is_node_healthy(one, api.settings(spec).has_network),
             "cordoned": one["spec"].get("unschedulable", False),
             "version": one["status"]["nodeInfo"]["kubeletVersion"].removeprefix("v"),
+            "pool": POOL_LABEL in one["metadata"]["labels"],
         }
         for one in api.nodes()
     ]
@@ -84,35 +112,51 @@ def _nodes() -> list[Json]:
 def _api_version(spec: Spec) -> str:
     endpoint = f"{spec.address}:{paths.API_PORT}"
     if static_pods.is_paused():
-        raise StepError("a restore or reboot stopped it; if none is under way, raise its `generation`")
-    api.require_ready(endpoint)
-    return str(json.loads(api.ask_server(endpoint, "/version"))["gitVersion"].removeprefix("v"))
+        raise StepError("a restore or reboot stopped it")
+    api.ask_server(endpoint, "/readyz", _SECONDS)
+    return str(json.loads(api.ask_server(endpoint, "/version", _SECONDS))["gitVersion"].removeprefix("v"))
 
 
-def report() -> Json:
-    roles = [spec.role for spec in (disruption.member(), disruption.kubernetes_node()) if spec]
+def _parts(with_workloads: bool) -> dict[str, Callable[[], object]]:
+    member, node = disruption.member(), disruption.kubernetes_node()
+    specs = [state.running(spec.role) for spec in (member, node) if spec]
     parts: dict[str, Callable[[], object]] = {
-        "roles": lambda: {role: _role(role) for role in roles},
-        "expiries": partial(_expiries, [state.running(role) for role in roles]),
+        "roles": lambda: {spec.role: _role(spec) for spec in specs},
+        "expiries": partial(_expiries, specs),
+        "disks": partial(_disks, specs),
         "upkeep": upkeep.complaint,
+        "idleSeconds": activity.idle_seconds,
     }
-    if member := disruption.member():
-        etcd = Etcd.at(member.address, timeout=2)
-        parts |= {"etcd": etcd.status, "answer": partial(peers.ask_one, member.address)}
+    if member:
+        etcd = Etcd.at(member.address, timeout=_SECONDS)
+        parts |= {"etcd": etcd.status, "answer": partial(peers.ask_one, member.address, _SECONDS / 2)}
         parts |= {"backups": partial(_backups, member), "cluster": partial(_cluster, etcd)}
-    if control_plane := disruption.control_plane():
-        parts |= {"api": partial(_api_version, control_plane), "nodes": _nodes}
+        parts["closedPorts"] = partial(_closed_ports, member)
+    if node and api.settings(node).has_network:
+        parts["dns"] = workloads.does_dns_answer
+    if node and api.settings(node).control_plane:
+        parts |= {"api": partial(_api_version, node), "nodes": partial(_nodes, node)}
+        if with_workloads:
+            parts["workloads"] = lambda: workloads.survey(state.running("kubernetes"), api.nodes())
         parts.setdefault("cluster", partial(_cluster, api.cluster_etcd()))
+    return parts
 
-    found: Json = {}
-    errors = dict.fromkeys(parts, f"no answer in {_SECONDS} s")
+
+def report(with_workloads: bool) -> Json:
+    """`errors` says why a part is missing, and `unknown` which of them only kept silent."""
+    found: Json = {"clock": time.time()}
+    parts = _parts(with_workloads)
+    errors, unknown = dict.fromkeys(parts, f"no answer in {_SECONDS} s"), set(parts)
 
     def gather(name: str) -> None:
         try:
             found[name] = parts[name]()
             del errors[name]
-        except (StepError, OSError) as error:
-            errors[name] = str(error)
+        except Exception as error:  # what a person has done to a file must not take the rest with it
+            errors[name] = str(error) if isinstance(error, StepError | OSError) else repr(error)
+            if isinstance(error, UnreachableError) and not isinstance(error, RefusedError):
+                return
+        unknown.remove(name)
 
     threads = [threading.Thread(target=gather, args=(name,), daemon=True) for name in parts]
     deadline = time.monotonic() + _SECONDS
@@ -120,4 +164,4 @@ def report() -> Json:
         thread.start()
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
-    return {**found, "errors": dict(errors)}
+    return {**found, "errors": dict(errors), "unknown": sorted(unknown)}

@@ -9,8 +9,9 @@ from ..protocol.errors import StepError
 from ..protocol.progress import say
 from . import claims, cloud, disruption, reboots
 from .etcd import upkeep as etcd
-from .kube import api, kubelet_certificates
+from .kube import api, kubelet_certificates, labels
 from .kube import upkeep as kubernetes
+from .monitoring import vitals
 from .system import host_lock, read_file, write_file
 
 _COMPLAINTS = paths.STATE / "upkeep-complaints"
@@ -25,6 +26,7 @@ def _releasing_chores() -> Chores:
         yield reboots.finish_own
     if control_plane := disruption.control_plane():
         yield partial(reboots.tend_workers, control_plane)
+        yield reboots.name_blocked
 
 
 def _other_chores() -> Chores:
@@ -35,14 +37,17 @@ def _other_chores() -> Chores:
         yield etcd.tend_database
     if control_plane := disruption.control_plane():
         yield kubernetes.renew_certificates
+        yield partial(vitals.publish_expiry, control_plane)
         yield kubelet_certificates.approve_as_chore
         yield kubernetes.verify_kubelets
         yield kubernetes.drop_retired_nodes
+        yield labels.tend
+        yield kubernetes.spread_dns
         if provider := cloud.of(api.settings(control_plane)):
             yield from provider.control_plane_chores()
-    if (own := member or control_plane) and own.reboots:
-        yield reboots.begin_own
-    elif node and not own:
+    if own := member or control_plane:
+        yield partial(reboots.begin_own, own)
+    elif node:
         yield partial(reboots.tend_as_worker, node)
 
 
@@ -52,7 +57,7 @@ def _complaints(chores: Chores) -> Iterator[str]:
             chore()
         except StepError as error:
             say(str(error))
-            yield str(error)
+            yield " ".join(str(error).split())
 
 
 def run_round() -> None:

@@ -11,17 +11,10 @@ from ..protocol.errors import StepError
 from ..remote import openssh
 from ..remote.login import Login
 from ..remote.stack import read_deployment
-from .common import StackOption, explained
+from .common import StackOption, explained, named
 
 # What follows the first argument belongs to the other program, options too.
 PASSING_ON = {"allow_interspersed_args": False, "ignore_unknown_options": True}
-
-
-def _named(logins: Mapping[str, Login], kind: str, name: str) -> Login:
-    for known, login in logins.items():
-        if name.lower() in (known, login.host):
-            return login
-    raise StepError(f"this stack has no {kind} {name}; choose one of {', '.join(logins)}")
 
 
 def _first_reachable(logins: Mapping[str, Login], kind: str) -> Login:
@@ -50,7 +43,7 @@ def ssh(
         if bastion := next((one.bastion for one in hosts.values() if one.bastion), None):
             hosts = {"bastion": bastion} | hosts
         words = command or []
-        openssh.become(_named(hosts, "node", node), words[1:] if words[:1] == ["--"] else words)
+        openssh.become(named(hosts, "node", node), words[1:] if words[:1] == ["--"] else words)
 
 
 def etcdctl(
@@ -62,7 +55,7 @@ def etcdctl(
     with explained():
         if not (members := read_deployment(stack).members):
             raise StepError("this stack's etcd is external, so sternpost has no login on its hosts")
-        login = _named(members, "member", member) if member else _first_reachable(members, "member")
+        login = named(members, "member", member) if member else _first_reachable(members, "member")
         words = [
             f"{paths.BIN}/etcdctl",
             f"--cacert={paths.ETCD_CA}",

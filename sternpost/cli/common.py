@@ -3,12 +3,13 @@
 import contextlib
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated
 
 import typer
 
 from ..protocol.errors import StepError
+from ..remote.login import Login
 from ..remote.stack import Deployment, read_deployment
 
 StackOption = Annotated[str | None, typer.Option("--stack", "-s", help="Default: the selected stack.")]
@@ -29,6 +30,13 @@ def with_members(stack: str | None) -> Deployment:
     if not deployment.members:
         raise StepError("this stack's etcd is external, so its backups are not sternpost's")
     return deployment
+
+
+def named(logins: Mapping[str, Login], kind: str, name: str) -> Login:
+    for known, login in logins.items():
+        if name.lower() in (known, login.host):
+            return login
+    raise StepError(f"this stack has no {kind} {name}; choose one of {', '.join(logins)}")
 
 
 def for_stack(command: str, stack: str | None) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from . import access, backup, check, init, report, reset, restore, status
+from . import access, alerts, backup, check, init, repair, report, reset, restore, status
 
 # Locals would show keys in a traceback.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -30,6 +30,8 @@ for command in (
     check.check,
     report.report,
     status.status,
+    repair.repair,
+    alerts.alerts,
     backup.backup,
     restore.restore,
     reset.reset,

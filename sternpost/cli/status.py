@@ -1,8 +1,9 @@
 """`sternpost status`: how the cluster is, and whether it needs someone."""
 
+import importlib
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import typer
@@ -10,22 +11,31 @@ import typer
 from ..protocol.spec import Json
 from ..remote import survey
 from ..remote.stack import read_deployment
+from ..remote.together import in_background
 from .common import StackOption, explained, for_stack, table, when
 
 
 def status(stack: StackOption = None, as_json: Annotated[bool, typer.Option("--json")] = False) -> None:
-    """Show members, nodes, drift, backups and certificates. Exits with 1 if someone is needed."""
+    """Check etcd, the nodes, DNS, add-ons and backups. Exits with 1 if someone is needed."""
+    # paramiko is slow to import, and Pulumi to answer.
+    in_background(importlib.import_module, "sternpost.remote.ssh")
     with explained():
         deployment = read_deployment(stack)
-        summary = survey.summarise(deployment, survey.ask_hosts(deployment.hosts), time.time())
+        summary = survey.summarise(deployment, survey.ask(deployment), time.time())
     summary["commands"] = [for_stack(command, stack) for command in summary["commands"]]
     typer.echo(json.dumps(summary, indent=2) if as_json else "\n\n".join(sections(summary)))
     raise typer.Exit(1 if summary["problems"] else 0)
 
 
 def sections(summary: Json) -> Iterator[str]:
-    problems = summary["problems"]
-    yield "\n".join(["Someone is needed:", *(f"- {one}" for one in problems)]) if problems else "All is well."
+    if losses := summary["recentLosses"]:
+        yield _listed("Writes may have been lost in the last day:", map(_recovery, losses))
+    if problems := summary["problems"]:
+        yield _listed("Someone is needed:", problems)
+    if under_way := summary["underWay"]:
+        yield _listed("Also under way:" if problems else "Work is under way, and needs nobody:", under_way)
+    if not (problems or under_way):
+        yield "All is well."
     if summary["commands"]:
         yield from _way_out(summary)
     if members := summary["members"]:
@@ -59,6 +69,14 @@ def sections(summary: Json) -> Iterator[str]:
             ),
         )
     yield table(*_facts(summary))
+
+
+def _listed(heading: str, lines: Iterable[str]) -> str:
+    return "\n".join([heading, *(f"- {one}" for one in lines)])
+
+
+def _recovery(event: Json) -> str:
+    return f"{when(event['at'])}, {event['used']}; may be lost: {event['may_be_lost']}"
 
 
 def _way_out(summary: Json) -> Iterator[str]:
@@ -102,7 +120,4 @@ def _facts(summary: Json) -> Iterator[tuple[str, str]]:
     for place in summary["lock"]:
         yield "Lock:", f"{place['holder']} ({place['purpose']}) since {when(place['since'])}"
     for event in summary["recoveries"][-10:]:
-        yield (
-            f"{event['what'].capitalize()}:",
-            f"{when(event['at'])}, {event['used']}; may be lost: {event['may_be_lost']}",
-        )
+        yield f"{event['what'].capitalize()}:", _recovery(event)

@@ -93,7 +93,8 @@ class Etcd(Model):
         "1h", description="How long history is kept."
     )
     metrics_address: Address = Field(
-        "127.0.0.1", description="Where metrics and health are served, in plain HTTP on port 2381."
+        "127.0.0.1",
+        description="Where metrics are served in plain HTTP: etcd's on port 2381, the agent's on 2383.",
     )
     recovery: Literal["automatic", "manual"] = Field(
         "automatic", description="Whether lost quorum is rebuilt unattended, where that is safe."

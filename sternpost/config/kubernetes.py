@@ -25,8 +25,6 @@ from .values import (
     reading,
 )
 
-POD_NETWORK = "pod-network"  # the name of `network` among the add-ons
-
 chart_name = matching(r"[^\s-]\S*", "is not a chart; write its name in `repository`, or an oci:// reference")
 chart_version = matching(
     r"v?[0-9]+\.[0-9]+\.[0-9]+([-+][\w.+-]+)?",

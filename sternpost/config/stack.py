@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, SecretStr
 
 from .aws import Aws
 from .base import Model
@@ -10,7 +10,7 @@ from .etcd import Etcd
 from .hosts import Mirrors, Node, Proxy, Ssh
 from .kubernetes import Kubernetes
 from .pki import PkiSettings
-from .values import DNS_LABEL, matching, reading, upkeep_window
+from .values import DNS_LABEL, matching, reading, upkeep_window, webhook_url
 
 MAX_NAME_LENGTH = 40
 cluster_name = matching(
@@ -28,6 +28,15 @@ class Upkeep(Model):
         description="When disruptions may begin, as in `Sat,Sun 02:00-05:00 Europe/Berlin`. Default: always.",
     )
     interval_seconds: int = Field(60, ge=2, le=86400, description="How often each host looks for work.")
+
+
+class Alerts(Model):
+    """How the members of etcd call for help."""
+
+    webhook: Annotated[SecretStr, reading(webhook_url)] | None = Field(
+        None,
+        description="A secret URL, such as Slack's, that is told of recoveries and when a person is needed.",
+    )
 
 
 class Stack(Model):
@@ -49,6 +58,7 @@ class Stack(Model):
     mirrors: Mirrors = Field(Mirrors(), description="Where hosts download from.")
     proxy: Proxy | None = Field(None, description="An HTTP proxy for the hosts' downloads.")
     upkeep: Upkeep = Field(Upkeep(), description="What the hosts do by themselves.")
+    alerts: Alerts = Field(Alerts(), description="How the cluster calls for help.")
 
     @property
     def nodes(self) -> dict[str, Node]:

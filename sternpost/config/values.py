@@ -161,6 +161,14 @@ def base_url(value: Any) -> str:
     return url(value).rstrip("/")
 
 
+def webhook_url(value: Any) -> str:
+    if "@" in urlsplit(result := url(value)).netloc:
+        raise ValueError("holds a login, which would not be sent; put the token in the path or the query")
+    if not result.isascii():
+        raise ValueError("holds a character that a URL cannot; write it with % and its code")
+    return result.partition("#")[0]
+
+
 def absolute_path(value: Any) -> str:
     result = line(value).rstrip("/")
     if not result.startswith("/") or ".." in result.split("/"):

@@ -7,10 +7,20 @@ KUBEADM_API = "kubeadm.k8s.io/v1beta4"
 API_SERVER = "kube-apiserver"
 LEADERS = ("kube-controller-manager", "kube-scheduler")
 STATIC_PODS = (API_SERVER, *LEADERS)
+POD_NETWORK = "pod-network"  # the name of `kubernetes.network` among the add-ons
 CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"
 NAME_LABEL = "sternpost.io/name"  # also marks the nodes that sternpost added
 POOL_LABEL = "sternpost.io/pool"
 REVISION_LABEL = "sternpost.io/revision"
+HOST_LABEL, ZONE_LABEL = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+# For load balancers. One hung etcd member fails the checks of etcd on every API server at once.
+BALANCER_CHECK = "/readyz?exclude=etcd&exclude=etcd-readiness"
+
+
+def spread_over(key: str) -> dict[str, object]:
+    """Of a Deployment's pods. A dead or cordoned node does not count, and neither does an old revision."""
+    strict = {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule"}
+    return strict | {"nodeTaintsPolicy": "Honor", "matchLabelKeys": ["pod-template-hash"]}
 
 
 def names_the_api(name: str, given: Iterable[str], service_subnet: str, dns_domain: str) -> bool:

@@ -1,7 +1,7 @@
 """The steps' requests and responses. Their keys are in users' Pulumi state, so they keep their spelling."""
 
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from .spec import Json, Role, Store
 
@@ -124,6 +124,7 @@ class RolloutEnd(TypedDict):
 
 class BackupReason(TypedDict):
     reason: str
+    version: NotRequired[str]  # for an upgrade: the Kubernetes that is wanted
 
 
 class BackupName(TypedDict):
@@ -151,6 +152,47 @@ class RestoreSource(TypedDict):
 class RestoreOrder(RestoreSource):
     orderedAt: float
     claim: str
+
+
+@dataclass(frozen=True)
+class Drift:
+    """One thing that is not as `pulumi up` left it."""
+
+    what: str
+    how: str
+    restarts: str = ""  # the service that must restart once it is put right
+
+
+class Survey(TypedDict):
+    workloads: NotRequired[bool]  # one control plane can check those for all
+
+
+class RoleName(TypedDict):
+    role: Role
+
+
+class RepairPlan(TypedDict):
+    drift: list[Drift]
+    serves: bool  # if so, a restart waits for the lock and the health gate
+    node: str  # its name in Kubernetes
+    needsToken: bool
+
+
+class HostRepair(Secrets, Token):
+    pass
+
+
+class ClusterRepair(TypedDict):
+    addons: dict[str, Addon]
+    nodes: list[str] | None  # whose labels; None is all, with everything else in the cluster
+
+
+class Alert(TypedDict):
+    text: str  # all that Slack reads
+    event: str
+    cluster: str
+    member: str
+    at: str
 
 
 class Reset(TypedDict):

@@ -11,6 +11,7 @@ RUNTIME = Path("/run/sternpost")
 BACKUPS = Path("/var/backups/sternpost")
 UNITS = Path("/etc/systemd/system")
 
+HAND_EDITS = STATE / "hand-edits"
 OWNER = CONFIG / "owner"
 ENVIRONMENT = CONFIG / "environment"
 MACHINE_REVISION = CONFIG / "machine-revision"
@@ -25,7 +26,8 @@ ETCD_START_FILE = ETCD_DISK / "start.env"
 # The unit also needs these two to be equal, which they are only for the data that last ran here.
 ETCD_STAMP = ETCD_DATA / "sternpost-stamp"
 ETCD_ALLOWED = STATE / "etcd/allowed-stamp"
-CLIENT_PORT, PEER_PORT, METRICS_PORT, AGENT_PORT = 2379, 2380, 2381, 2382
+ALERT_WEBHOOK = CONFIG / "etcd/alert-webhook"
+CLIENT_PORT, PEER_PORT, METRICS_PORT, AGENT_PORT, AGENT_METRICS_PORT = 2379, 2380, 2381, 2382, 2383
 
 KUBE_CONFIG = CONFIG / "kubernetes"
 KUBERNETES = Path("/etc/kubernetes")

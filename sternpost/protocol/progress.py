@@ -26,6 +26,8 @@ def wait_for(what: str, probe: Callable[[], T | None], seconds: float, pause: fl
         reason = ""
         try:
             if result := probe():
+                if said != started:  # or a step that succeeded would end on a complaint
+                    say(f"done waiting for {what}")
                 return result
         except FinalError:
             raise

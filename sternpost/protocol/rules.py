@@ -8,6 +8,9 @@ from .spec import SecretFile, Spec
 from .versions import minor
 
 CLAIM_SECONDS = 30  # for which a host stays claimed by a restore that no longer renews its claim
+# From when on `sternpost status` and the alerts call for a person.
+EXPIRY_SECONDS = 30 * 86400
+LOCK_SECONDS = 3600
 
 
 def quorum(voters: int) -> int:
@@ -28,6 +31,8 @@ def read_at_start(spec: Spec, secret: Callable[[SecretFile], object]) -> dict[st
         inputs.setdefault(place.restarts, []).append(secret(place))
     for program in spec.programs:
         inputs.setdefault(program.restarts, []).append((program.name, program.version))
+    if spec.etcd and spec.etcd.metrics_address:
+        inputs.setdefault("sternpost-member", []).append(spec.etcd.metrics_address)
     if (kube := spec.kubernetes) and kube.control_plane and kube.patience > 1:  # in their startup probes
         for component in STATIC_PODS:
             inputs.setdefault(component, []).append(("patience", kube.patience))

@@ -62,6 +62,7 @@ class EtcdSpec:
     own_disk: bool  # the data directory is a mount point, and nothing is written until it is mounted
     retired: dict[str, str] = field(default_factory=dict)  # may still be voters
     max_backup_bytes: int = 0  # 0 is a quarter of a directory's file system, or 100 GiB in a bucket
+    metrics_address: str = ""
 
 
 @dataclass(frozen=True)

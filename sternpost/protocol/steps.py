@@ -85,8 +85,19 @@ CONTROL_PLANE_RESUME = Step("control-plane-resume", "host", m.Claim, NoneType, c
 NODE_RESUME = Step("node-resume", "host", m.Claim, NoneType, changes="kubernetes")
 RESTORE_RELEASE = Step("restore-release", "host", m.Claim, NoneType)
 
+# `sternpost repair`.
+REPAIR_PLAN = Step("repair-plan", "host", m.RoleName, m.RepairPlan)
+REPAIR_MEMBER = Step("repair-member", "host", m.HostRepair, NoneType, changes="etcd")
+REPAIR_NODE = Step("repair-node", "host", m.HostRepair, NoneType, changes="kubernetes")
+MINT_TOKEN = Step("mint-token", "control plane", m.NodeName, str)
+BEGIN_REPAIR = Step("begin-repair", "control plane", m.NodeName, NoneType)
+END_REPAIR = Step("end-repair", "control plane", m.NodeName, NoneType)
+REPAIR_CLUSTER_PLAN = Step("repair-cluster-plan", "control plane", m.ClusterRepair, list[m.Drift])
+REPAIR_CLUSTER = Step("repair-cluster", "control plane", m.ClusterRepair, NoneType)
+
 # Other commands.
-STATUS = Step("status", "host", m.Empty, Json)
+TEST_ALERT = Step("test-alert", "host", m.Empty, NoneType)
+STATUS = Step("status", "host", m.Survey, Json)
 UNLOCK = Step("unlock", "host", m.Empty, NoneType)
 RESET = Step("reset", "host", m.Reset, NoneType)
 
@@ -95,6 +106,7 @@ BOOT = Step("boot", "host", m.Empty, NoneType)
 MEMBER = Step("member", "host", m.Empty, NoneType)
 BACKUP_TIMER = Step("backup-timer", "host", m.Empty, NoneType)
 UPKEEP = Step("upkeep", "host", m.Empty, NoneType)
+SEND_ALERT = Step("send-alert", "host", m.Alert, str)
 ETCD_OFFER = Step("etcd-offer", "host", Json, object)
 ETCD_KEEP_START = Step("etcd-keep-start", "host", Json, NoneType)
 

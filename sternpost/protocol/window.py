@@ -58,4 +58,6 @@ def _zone(name: str) -> tzinfo:
     try:
         return UTC if name.upper() == "UTC" else ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise ValueError("names a time zone that is not known here; write one such as Europe/Berlin") from None
+        raise ValueError(
+            "names a time zone that is not known here; write one such as Europe/Berlin"
+        ) from None

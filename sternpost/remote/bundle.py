@@ -18,15 +18,23 @@ FOLDER = Path(".sternpost")
 _PACKAGE = Path(__file__).resolve().parent.parent
 _LIBRARIES = ("botocore", "dateutil", "jmespath", "urllib3", "yaml")
 _SERVICES = ("autoscaling", "ec2", "s3", "ssm", "sts")
-_MAIN = b"""import os
+_MAIN = b"""import gc
+import os
 import sys
 
 # `current` may point elsewhere before this process has imported all that it needs.
 sys.path[0] = os.path.realpath(sys.path[0])
 
+gc.disable()  # collecting would take a fifth of a short step's time
 from sternpost.agent.main import main
 
-sys.exit(main())
+gc.freeze()
+if sys.argv[1:] != ["status"]:
+    gc.enable()
+
+code = main()
+sys.stdout.flush()
+os._exit(code)  # without waiting for a thread that was left behind on something that hangs
 """
 
 

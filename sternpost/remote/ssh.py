@@ -9,6 +9,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import cast
 
 import paramiko
 from paramiko.hostkeys import HostKeyEntry
@@ -34,6 +36,7 @@ class Result:
     errors: str
 
 
+@cache
 def _private_key(text: str) -> paramiko.PKey:
     for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
         with contextlib.suppress(paramiko.SSHException):
@@ -41,11 +44,59 @@ def _private_key(text: str) -> paramiko.PKey:
     raise FinalError("ssh.privateKey is not an Ed25519, ECDSA or RSA key without a passphrase")
 
 
-def _socket(login: Login, seconds: float, cleanup: contextlib.ExitStack) -> socket.socket | paramiko.Channel:
-    if login.bastion:
-        transport = cleanup.enter_context(connected(login.bastion, seconds)).get_transport()
+class Bastions(contextlib.ExitStack):
+    """One connection to each for many hosts: its sshd drops connections when more than ten are logging in."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._turn = threading.Lock()
+        self._known: dict[Login, paramiko.SSHClient | str] = {}
+
+    def transport(self, bastion: Login, seconds: float, greeting: float) -> paramiko.Transport:
+        with self._turn:
+            if bastion not in self._known:
+                try:
+                    self._known[bastion] = self.enter_context(connected(bastion, seconds, greeting))
+                except UnreachableError as error:
+                    self._known[bastion] = str(error)
+        if isinstance(found := self._known[bastion], str):
+            raise UnreachableError(found)
+        transport = found.get_transport()
         assert transport
-        return transport.open_channel("direct-tcpip", (login.host, login.port), ("", 0), timeout=seconds)
+        return transport
+
+
+class _Tunnel:
+    """A channel on which no data follows the close, for which the bastion would end all of its channels.
+
+    paramiko lets that happen if one thread closes while another sends.
+    """
+
+    def __init__(self, channel: paramiko.Channel) -> None:
+        self._channel, self._turn = channel, threading.Lock()
+
+    def send(self, data: bytes) -> int:
+        with self._turn:
+            return self._channel.send(data)
+
+    def close(self) -> None:
+        with self._turn:
+            self._channel.close()
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._channel, name)
+
+
+def _socket(
+    login: Login, seconds: float, greeting: float, bastions: Bastions | None, cleanup: contextlib.ExitStack
+) -> socket.socket | paramiko.Channel:
+    if login.bastion:
+        transport = (bastions or cleanup.enter_context(Bastions())).transport(
+            login.bastion, seconds, greeting
+        )
+        # The bastion's sshd dials, and may be busy.
+        channel = transport.open_channel("direct-tcpip", (login.host, login.port), ("", 0), timeout=greeting)
+        return cast(paramiko.Channel, _Tunnel(channel))
     direct = cleanup.enter_context(socket.create_connection((login.host, login.port), seconds))
     direct.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # so that a host that dies in the middle of a step is noticed
@@ -54,7 +105,10 @@ def _socket(login: Login, seconds: float, cleanup: contextlib.ExitStack) -> sock
 
 
 @contextlib.contextmanager
-def connected(login: Login, seconds: float = 5) -> Iterator[paramiko.SSHClient]:
+def connected(
+    login: Login, seconds: float = 5, greeting: float = 15, bastions: Bastions | None = None
+) -> Iterator[paramiko.SSHClient]:
+    """A kernel takes a connection at once, however busy its host is. sshd's greeting can take longer."""
     with contextlib.ExitStack() as cleanup:
         client = cleanup.enter_context(paramiko.SSHClient())
         if login.host_key is None:
@@ -64,13 +118,13 @@ def connected(login: Login, seconds: float = 5) -> Iterator[paramiko.SSHClient]:
         try:
             client.connect(
                 "host",
-                sock=_socket(login, seconds, cleanup),
+                sock=_socket(login, seconds, greeting, bastions, cleanup),
                 username=login.user,
                 pkey=_private_key(login.private_key) if login.private_key else None,
                 allow_agent=not login.private_key,
                 look_for_keys=False,
-                timeout=seconds,
-                banner_timeout=3 * seconds,
+                timeout=greeting,
+                banner_timeout=greeting,
             )
         except paramiko.BadHostKeyException:
             raise UnreachableError(f"{login.host} shows another host key than the pinned one") from None
@@ -124,6 +178,7 @@ def call(
     *,
     seconds: float = _LONGEST_STEP,
     dial: float = 5,
+    bastions: Bastions | None = None,
 ) -> Response:
     """Runs one of the agent's steps. Its progress is passed on, and its last line is kept for a failure."""
     held: list[str] = []
@@ -134,7 +189,7 @@ def call(
         else:
             say(f"{login.host}: {line}")
 
-    with connected(login, dial) as client:
+    with connected(login, dial, bastions=bastions) as client:
         result = execute(client, login.agent_command(step), encode(given).encode(), progress, seconds)
     if result.status == NOT_HERE:
         raise UnreachableError(f"{login.host}: {result.errors}")

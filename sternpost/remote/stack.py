@@ -29,22 +29,23 @@ class Deployment:
         return self.members | self.control_planes | self.workers
 
 
-def read_deployment(stack: str | None) -> Deployment:
-    command = [
-        "pulumi",
-        "stack",
-        "output",
-        "--json",
-        "--show-secrets",
-        *([f"--stack={stack}"] if stack else []),
-    ]
+def _ask_pulumi(stack: str | None, *words: str) -> Json:
+    command = ["pulumi", "stack", *words, "--show-secrets", *([f"--stack={stack}"] if stack else [])]
     try:
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     except FileNotFoundError:
         raise StepError("pulumi is not on the PATH") from None
     if done.returncode:
         raise StepError("Pulumi could not read the stack; run this in its project's folder")
-    outputs = json.loads(done.stdout)
+    return dict(json.loads(done.stdout))
+
+
+def read_resources(stack: str | None) -> list[Json]:
+    return list(_ask_pulumi(stack, "export")["deployment"].get("resources", []))
+
+
+def read_deployment(stack: str | None) -> Deployment:
+    outputs = _ask_pulumi(stack, "output", "--json")
     if "operations" not in outputs:
         raise StepError("this stack has no cluster yet; run `pulumi up`")
     settings = json.loads(outputs.get("deployed") or "{}").get("settings", {})

@@ -83,7 +83,8 @@ def member(
     }
     secrets["ca.crt"] = replace(secrets["ca.crt"], restarts="etcd")
     secrets[paths.BACKUP_KEY.name] = SecretFile(str(paths.BACKUP_KEY))
-    secrets |= {file: SecretFile(str(paths.CONFIG / "etcd" / file)) for file in store_secrets(settings)}
+    for file in store_secrets(settings) | host_settings.alert_secrets():
+        secrets[file] = SecretFile(str(paths.CONFIG / "etcd" / file))
     default_store = own_store or Store(directory=str(paths.BACKUPS / host_settings.cluster))
     return Spec(
         cluster=host_settings.cluster,
@@ -117,5 +118,6 @@ def member(
             quota_bytes=settings.quota_mib << 20,
             own_disk=own_disk,
             max_backup_bytes=(settings.backup.max_size_gib or 0) << 30,
+            metrics_address=settings.metrics_address,
         ),
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..config.hosts import Mirrors, Proxy
-from ..config.stack import Upkeep
+from ..config.stack import Alerts, Upkeep
 from ..protocol import paths, steps
 from ..protocol.operating_systems import DEBIAN, FLATCAR, OperatingSystem
 from ..protocol.spec import File, Role, SecretFile
@@ -19,6 +19,7 @@ class HostSettings:
     is_flatcar: bool = False
     # Settings that the user marked secret. A command's input that holds one is secret as a whole.
     secret_values: tuple[str, ...] = field(default=(), repr=False)
+    alerts: Alerts = field(default_factory=Alerts)
 
     @property
     def os(self) -> OperatingSystem:
@@ -36,6 +37,10 @@ class HostSettings:
         return units.chore(
             "sternpost-upkeep", steps.UPKEEP.name, "sternpost's upkeep", self.upkeep.interval_seconds
         )
+
+    def alert_secrets(self) -> dict[str, str]:
+        webhook = self.alerts.webhook
+        return {paths.ALERT_WEBHOOK.name: webhook.get_secret_value()} if webhook else {}
 
     def proxy_secret(self, role: Role, restarts: str = "") -> dict[str, SecretFile]:
         return {"proxy.env": SecretFile(str(paths.proxy_file(role)), restarts=restarts)} if self.proxy else {}

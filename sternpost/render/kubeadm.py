@@ -57,6 +57,16 @@ def _api_server(settings: Kubernetes) -> Json:
     }
 
 
+def _controller_manager(settings: Kubernetes) -> dict[str, str]:
+    return {
+        "flex-volume-plugin-dir": VOLUME_PLUGINS,
+        # Services send traffic to a dead node until then, plus an election if the leader died with it.
+        "node-monitor-grace-period": f"{30 * settings.rollout.patience}s",
+        "node-monitor-period": "2s",
+        **_NO_PROFILING,
+    }
+
+
 def _disabled_addons(init_arguments: list[str]) -> Json:
     """An upgrade installs each add-on that the stored configuration does not disable, skipped or not."""
     lists = re.findall(r"--skip-phases[= ](\S+)", " ".join(init_arguments))
@@ -89,9 +99,7 @@ def cluster_documents(cluster: str, settings: Kubernetes, endpoint: str, etcd_en
         },
         "apiServer": _api_server(settings),
         "controllerManager": {
-            "extraArgs": _arguments(
-                _NO_PROFILING | {"flex-volume-plugin-dir": VOLUME_PLUGINS}, extra.controller_manager
-            )
+            "extraArgs": _arguments(_controller_manager(settings), extra.controller_manager)
         },
         "scheduler": {"extraArgs": _arguments(_NO_PROFILING, extra.scheduler)},
         **_disabled_addons(extra.init),

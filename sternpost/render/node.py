@@ -78,6 +78,7 @@ def _node_files(host_settings: HostSettings, settings: Kubernetes, facts: Cluste
             mode=0o600,
             program=paths.program_folder("kubelet", settings.version) / "kubelet",
             flags=units.as_flags(flags | dict(sorted(settings.extra_args.kubelet.items()))),
+            patience=settings.rollout.patience,
             keeps_swap=settings.kubelet.get("failSwapOn") is False,
         ),
         **containerd.files(host_settings.mirrors, settings),

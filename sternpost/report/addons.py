@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..config.kubernetes import POD_NETWORK
+from ..protocol.kubernetes import POD_NETWORK
 from .model import Finding
 from .nodes import STAGE, Node, is_behind
 from .preview import Step

@@ -35,7 +35,7 @@ class Surroundings:
         self.hashes = {}  # of the members whose data differs
         self.views = {}  # what a member that lags answers to /members
         self.agents = {}  # the answers of those that run
-        self.unit, self.journal = {}, ""
+        self.unit, self.journal, self.stopped = {}, "", set()
         self.asked = []  # every etcd call, with the address that answered it
         self.hooks = []
         monkeypatch.setattr(Etcd, "call", lambda etcd, path, **body: self._call(etcd, path, body))
@@ -78,6 +78,7 @@ class Surroundings:
         labels = {NAME_LABEL: name} | (labels or {})
         self.machine.add_node(name, address, labels=labels, annotations=annotations or {})
         found = self.machine.nodes[name]
+        found["metadata"] |= {"uid": f"first-{name}", "resourceVersion": "7"}
         found["spec"] = {"providerID": f"aws:///zone/i-{name}"}
         found["status"]["nodeInfo"] = {"bootID": "boot", "kubeletVersion": "v1.37.4"}
         self.set_ready(name, ready)
@@ -99,12 +100,15 @@ class Surroundings:
         if words[0] == sys.executable:
             return _step_apart(words, options["input"])
         words = [Path(words[0]).name, *words[1:]]
+        if words[:2] == ["kubectl", "drain"] and "--dry-run=server" in words:
+            words[1] = "try-drain"  # so that no test takes a trial for the real thing
         self.machine.ran.append(words)
         if isinstance(failure := self._fire(words), str):
             return CompletedProcess(words, 1, "", failure)
-        if words[:3] == ["kubectl", "patch", "node"]:
-            patch = next(word for word in words if word.startswith("--patch="))
-            _merge(self.machine.nodes[words[3]], json.loads(patch.removeprefix("--patch=")))
+        if words[:2] == ["kubectl", "patch"]:
+            patch = next(word for word in words if word.startswith("--patch=")).removeprefix("--patch=")
+            kinds = {"node": self.machine.nodes, "configmap": self.machine.config_maps}
+            _merge(kinds.get(words[2], {}).setdefault(words[3], {}), json.loads(patch))
         if words[:3] == ["kubectl", "delete", "node"]:
             del self.machine.nodes[words[3]]
         return CompletedProcess(words, 0, self._output(words), "")
@@ -116,6 +120,8 @@ class Surroundings:
                 return "\n".join(f"{key}={value}" for key, value in (unit | self.unit).items())
             case ["systemctl", "start", "--no-block", "etcd"] if A in self.learners:
                 write_log(paths.ETCD_DATA, self._id(A))
+            case ["systemctl", "is-active", *units] if "--quiet" not in units:
+                return "\n".join("inactive" if one in self.stopped else "active" for one in units)
             case ["journalctl", *_]:
                 return self.journal
             case ["etcdctl", "snapshot", "save", file, *_]:
@@ -144,7 +150,7 @@ class Surroundings:
     def _id(self, address):
         return self.ids.get(address, address.rpartition(".")[2])
 
-    def _request(self, url, _):
+    def _request(self, url, *_, **__):
         if urlsplit(url).hostname in self.down:
             return 500, ""
         return 200, json.dumps({"gitVersion": f"v{state.staged('kubernetes').kubernetes.version}"})

@@ -2,10 +2,9 @@
 
 import pytest
 
-from sternpost.agent.kube import control_plane, node_objects
+from sternpost.agent.kube import control_plane
 from sternpost.protocol import rules
 from sternpost.protocol.errors import FinalError
-from sternpost.protocol.kubernetes import CONTROL_PLANE_ROLE
 
 from ..render.specs import node_spec
 
@@ -46,48 +45,6 @@ def test_init_join_or_revive(mark, facts, expected):
 def test_a_control_plane_refuses_the_wrong_etcd(mark, facts, why):
     with pytest.raises(FinalError, match=why):
         move(mark, may_init=True, **facts)
-
-
-def taint(key, value=""):
-    return {"key": key, "value": value, "effect": "NoSchedule"}
-
-
-def dressed(found, labels, taints):
-    """The Node after the API server has merged the patch."""
-    patch = node_objects.labels_and_taints_patch(found, labels, taints)
-    assert patch["metadata"]["resourceVersion"] == "7"
-    merged = found["metadata"]["labels"] | patch["metadata"]["labels"]
-    kept = {key: value for key, value in merged.items() if value is not None}
-    after = {"metadata": patch["metadata"] | {"labels": kept}, "spec": patch["spec"]}
-    assert node_objects.labels_and_taints_patch(after, labels, taints) is None
-    return after
-
-
-def fresh(*taints):
-    return {"metadata": {"resourceVersion": "7", "labels": {"theirs": "1"}}, "spec": {"taints": list(taints)}}
-
-
-def test_labels_and_taints_come_change_and_go_and_other_peoples_stay():
-    found = fresh(taint("theirs", "1"))
-    for value in ("a", "b"):
-        found = dressed(found, {"ours": value}, [taint("ours", value)])
-        assert found["metadata"]["labels"] == {"theirs": "1", "ours": value}
-        assert found["spec"]["taints"] == [taint("theirs", "1"), taint("ours", value)]
-    found = dressed(found, {}, [])
-    assert (found["metadata"]["labels"], found["spec"]["taints"]) == ({"theirs": "1"}, [taint("theirs", "1")])
-
-
-def test_no_schedule_toggles_repeatably_also_against_kubeadms_own_taint():
-    found = fresh({"key": CONTROL_PLANE_ROLE, "effect": "NoSchedule"})
-    for keys in ([], [CONTROL_PLANE_ROLE]) * 2:
-        found = dressed(found, {}, list(map(taint, keys)))
-        assert [one["key"] for one in found["spec"]["taints"]] == keys
-
-
-def test_a_label_that_somebody_removed_comes_back():
-    found = dressed(fresh(), {"ours": "a"}, [])
-    del found["metadata"]["labels"]["ours"]
-    assert dressed(found, {"ours": "a"}, [])["metadata"]["labels"]["ours"] == "a"
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def test_the_other_api_servers_are_counted_against_the_spec(
     for letter in registered:
         machine.add_node(f"cp-{letter}", letter)
     healthy = [f"https://{letter}:6443/readyz" for letter in serving]
-    monkeypatch.setattr(api, "request", lambda url, _: (200, "ok") if url in healthy else (500, ""))
+    monkeypatch.setattr(api, "request", lambda url, *_, **__: (200, "ok") if url in healthy else (500, ""))
     if refusal:
         with pytest.raises(StepError, match=refusal):
             rolling.require_others("cp-a")
@@ -186,7 +186,7 @@ def test_a_component_in_back_off_gets_one_new_pod_that_the_next_manifest_keeps(
     monkeypatch.setattr(static_pods, "_processes", processes)
     monkeypatch.setattr(static_pods, "_container_log_tail", lambda _: "it crashed")
     monkeypatch.setattr(static_pods, "_require_alive", lambda *_: None)
-    monkeypatch.setattr(api, "request", lambda *_: (200, "ok"))
+    monkeypatch.setattr(api, "request", lambda *_, **__: (200, "ok"))
     with pytest.raises(StepError, match="it crashed") if is_broken else contextlib.nullcontext():
         static_pods.wait_until_serving(spec)
     expected = first | {"kube-scheduler": first["kube-scheduler"].replace("start-0", "start-1")}

@@ -36,7 +36,7 @@ def control_plane(machine, around, monkeypatch):
     """This host is cp-a, one of three."""
     for name, address in (("cp-a", CP_A), ("cp-b", CP_B), ("cp-c", CP_C)):
         around.add_node(name, address, labels={CONTROL_PLANE_ROLE: ""})
-    machine.put(API_MANIFEST, "old")
+    static_pods.put_back(dict.fromkeys(static_pods.COMPONENTS, "old"))
     return install(machine, monkeypatch, "cp-a", THREE)
 
 
@@ -161,9 +161,10 @@ def stop_machine(request, machine, around, monkeypatch):
 
     def stop():
         with contextlib.suppress(StepError):
-            reboots.begin_own() if request.param == "reboot" else disruption.replace_machine(
-                "new", instance.terminate
-            )
+            if request.param == "reboot":
+                reboots.begin_own(disruption.member())
+            else:
+                disruption.replace_machine("new", instance.terminate)
         return bool(around.ran("systemctl reboot"))
 
     return stop

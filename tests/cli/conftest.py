@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from sternpost.cli import common, reset, status
+from sternpost.cli import alerts, common, repair, reset, status
 from sternpost.cli.main import app
 from sternpost.remote import ssh
 
@@ -11,7 +11,7 @@ class Operator:
 
     def __init__(self):
         self.deployment, self.answers, self.calls = None, {}, []
-        self.seconds_per_call = 0
+        self.resources, self.seconds_per_call = [], 0
 
     def call(self, login, step, given, seconds=float("inf"), **_):
         if seconds < self.seconds_per_call:
@@ -37,6 +37,7 @@ class Operator:
 def operator(monkeypatch):
     fake = Operator()
     monkeypatch.setattr(ssh, "call", fake.call)
-    for module in (common, reset, status):
+    for module in (alerts, common, repair, reset, status):
         monkeypatch.setattr(module, "read_deployment", lambda _: fake.deployment)
+    monkeypatch.setattr(repair, "read_resources", lambda _: fake.resources)
     return fake

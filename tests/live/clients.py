@@ -118,6 +118,18 @@ class WorkloadPoller(ApiClient):
         return self.request("GET", "/api/v1/namespaces/default/services/web:80/proxy/")
 
 
+def running(kind, name, script, **pod):
+    labels = {"app": name}
+    pod |= {"containers": [{"name": name, "image": IMAGE, "command": ["sh", "-c", script]}]}
+    template = {"metadata": {"labels": labels}, "spec": pod | {"terminationGracePeriodSeconds": 0}}
+    spec = {"selector": {"matchLabels": labels}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def sleeper(name, node):
+    return running("Deployment", name, "sleep 3600", nodeSelector={"kubernetes.io/hostname": node})
+
+
 def deploy_workload(stack):
     """Two replicas, of which a disruption budget keeps one."""
     selector, metadata = {"matchLabels": {"app": "web"}}, {"name": "web"}
@@ -159,7 +171,7 @@ def deploy_workload(stack):
             "spec": {"minAvailable": 1, "selector": selector},
         },
     ]
-    stack.kubectl("apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+    stack.apply(*items)
     stack.kubectl("rollout", "status", "deployment/web", "--timeout=240s")
 
 
@@ -176,3 +188,8 @@ def watched(stack, measured, drill):
     measured(drill, writes=len(writer.acknowledged), lost=len(lost), seconds=seconds, **gaps)
     assert lost == [] and stack.changes() == []
     stack.ask_etcd("delete_all", f"/registry/configmaps/default/drill-{writer.run_id}")
+
+
+def dns_nodes(cluster):
+    pods = cluster.get("pods", "--namespace=kube-system", "--selector=k8s-app=kube-dns")["items"]
+    return {one["spec"]["nodeName"] for one in pods if not one["metadata"].get("deletionTimestamp")}

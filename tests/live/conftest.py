@@ -97,6 +97,6 @@ def pytest_terminal_summary(terminalreporter):
     if MEASURED:
         RESULTS.mkdir(exist_ok=True)
         (RESULTS / "drills.json").write_text(json.dumps(MEASURED, indent=1))
-        columns = ("drill", "writes", "lost", "seconds", "target_seconds", "longest_gap", "workload_gap")
+        columns = list(dict.fromkeys(key for row in MEASURED for key in row))
         rows = [tuple(row.get(column) for column in columns) for row in MEASURED]
         terminalreporter.write_line(table(tuple(map(str.upper, columns)), *rows))

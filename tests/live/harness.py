@@ -131,15 +131,20 @@ class Stack:
 
         def is_well():
             status.update(self.status())
-            return not status["problems"]
+            return not (status["problems"] or status["underWay"])
 
         with contextlib.suppress(TimeoutError):
             wait_until("status", is_well, seconds, pause=2)
-        assert status["problems"] == []
+        assert (status["problems"], status["underWay"]) == ([], [])
         return status
 
     def kubectl(self, *arguments, **options):
         return smoke.kubectl(self.kubeconfig, *arguments, **options)
+
+    def apply(self, *items):
+        self.kubectl(
+            "apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        )
 
     def get(self, *arguments):
         return json.loads(self.kubectl("get", *arguments, "-o", "json"))

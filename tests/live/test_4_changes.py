@@ -19,7 +19,7 @@ from sternpost.agent.https import Tls
 from sternpost.protocol import paths
 from sternpost.protocol.errors import StepError
 from sternpost.protocol.versions import minor
-from tests.live.clients import watched
+from tests.live.clients import dns_nodes, watched
 from tests.live.harness import kill, note, notes, processes, restarted, start
 
 pytestmark = pytest.mark.drill
@@ -345,6 +345,7 @@ def test_upgrades(labs, measured):
                 assert stack.reviewed_up() == restarted
             assert stack.sternpost("backup", "--list").count("-upgrade-") == before + backups
             stack.wait_until_well()  # which compares every running version with the wanted one
+            assert len(dns_nodes(stack)) == 2
 
     upgrade("etcd", stack.config["etcd"], etcds, MEMBERS, backups=3)
     upgrade(

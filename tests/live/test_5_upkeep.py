@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -11,7 +12,7 @@ from lab import network, running, stacks
 from lab.hosts import Host
 from lab.processes import wait_until
 from sternpost.protocol.errors import StepError
-from tests.live.clients import watched
+from tests.live.clients import sleeper, watched
 from tests.live.harness import kill, processes, restarted, start
 
 pytestmark = pytest.mark.drill
@@ -100,7 +101,7 @@ def test_kubeadms_certificates_are_renewed(eager, measured):
 
 def test_reboots_that_the_os_asks_for_go_one_at_a_time(eager, measured):
     boots = {host.name: boot_id(host.name) for host in Host.all()}
-    holders = {}
+    holders, statuses = {}, []
 
     def all_rebooted():
         with contextlib.suppress(StepError):
@@ -110,9 +111,10 @@ def test_reboots_that_the_os_asks_for_go_one_at_a_time(eager, measured):
             for name in boots.keys() - holders.keys():
                 if boot_id(name) != boots[name]:
                     holders[name] = queue[:1]
+                    statuses.append(asking.submit(eager.status))
         return len(holders) == len(boots)
 
-    with watched(eager, measured, "every host asks for a reboot"):
+    with watched(eager, measured, "every host asks for a reboot"), ThreadPoolExecutor() as asking:
         for name in boots:
             Host(name).run("touch /run/reboot-required")
         wait_until("every host to reboot", all_rebooted, 1200, pause=0.3)
@@ -120,8 +122,67 @@ def test_reboots_that_the_os_asks_for_go_one_at_a_time(eager, measured):
             "the lock to be free", lambda: not eager.ask_etcd("items", "/sternpost/lock/"), 240, pause=1
         )
     assert holders == {name: [name] for name in boots}
+    assert [problem for one in statuses for problem in one.result()["problems"]] == []
+    assert any("has its turn (reboot)" in str(one.result()["underWay"]) for one in statuses)
     eager.wait_until_well()
     assert not any(one["cordoned"] for one in eager.status()["nodes"])
+
+
+def test_a_blocked_drain_evicts_nothing_says_why_and_lets_others_go_first(eager):
+    budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "pinned"}}}
+    eager.apply(
+        *(sleeper(name, "w-1") for name in ("pinned", "neighbour")),
+        {
+            "apiVersion": "policy/v1",
+            "kind": "PodDisruptionBudget",
+            "metadata": {"name": "pinned"},
+            "spec": budget,
+        },
+    )
+    eager.kubectl(
+        "wait", "--for=condition=Available", "deployment/pinned", "deployment/neighbour", "--timeout=2m"
+    )
+    neighbour = eager.kubectl("get", "pods", "--selector=app=neighbour", "-o", "name")
+    boots = {name: boot_id(name) for name in stacks.WORKERS}
+    Host("w-1").run("touch /run/reboot-required")
+    wait_until("a first try", lambda: eager.ask_etcd("items", "/sternpost/blocked-drains/"), 90, pause=1)
+    Host("w-2").run("touch /run/reboot-required")
+    wait_until("w-2 to reboot", lambda: boot_id("w-2") != boots["w-2"], 240, pause=1)
+
+    def problems():
+        return [one for one in eager.status()["problems"] if "cp-a, cp-b, cp-c" in one]
+
+    wait_until("status to say why", problems, 240, pause=5)
+    [problem] = eager.status()["problems"]
+    assert "the reboot of w-1 waits" in problem and "a disruption budget keeps default/pinned-" in problem
+    assert eager.kubectl("get", "pods", "--selector=app=neighbour", "-o", "name") == neighbour
+
+    Host("w-1").run("rm /run/reboot-required")
+    status = eager.wait_until_well()
+    assert boot_id("w-1") == boots["w-1"] and not any(one["cordoned"] for one in status["nodes"])
+    eager.kubectl("delete", "deployment/pinned", "deployment/neighbour", "pdb/pinned")
+
+
+def test_reboots_wait_for_the_window(eager):
+    def hours(start, end):
+        return "-".join(time.strftime("%H:%M", time.gmtime(time.time() + one * 3600)) for one in (start, end))
+
+    eager.config["upkeep"]["window"] = hours(2, 3)
+    assert eager.reviewed_up() == set()
+    boots = {name: boot_id(name) for name in ("etcd-b", "w-2")}
+    for name in boots:
+        Host(name).run("touch /run/reboot-required")
+    time.sleep(5 * eager.config["upkeep"]["intervalSeconds"])
+    assert {name: boot_id(name) for name in boots} == boots and eager.status()["problems"] == []
+
+    for name in boots:  # or they would reboot in the middle of the `up`
+        Host(name).run("rm /run/reboot-required")
+    eager.config["upkeep"]["window"] = hours(-1, 3)
+    eager.up()
+    for name in boots:
+        Host(name).run("touch /run/reboot-required")
+    wait_until("both to reboot", lambda: all(boot_id(name) != boots[name] for name in boots), 300, pause=1)
+    eager.wait_until_well()
 
 
 def test_a_host_that_never_returns_from_its_reboot_keeps_the_lock_until_a_person_frees_it(eager, labs):
@@ -133,7 +194,7 @@ def test_a_host_that_never_returns_from_its_reboot_keeps_the_lock_until_a_person
     before = boot_id("etcd-a")
     Host("etcd-a").run("touch /run/reboot-required")
     wait_until(
-        "etcd-a to complain", lambda: "etcd-c has held it" in str(eager.status()["problems"]), 120, pause=2
+        "etcd-a to complain", lambda: "etcd-c has held it" in str(eager.status()["underWay"]), 120, pause=2
     )
     assert "etcd-c (reboot)" in eager.sternpost("unlock", "--yes")
     time.sleep(20)

@@ -8,7 +8,7 @@ from sternpost.remote.survey import summarise
 
 from ..config.samples import GONE, edited
 
-DAY = 86400
+DAY, GIB = 86400, 1 << 30
 NOW = 1000 * DAY
 SETTINGS = {"etcd": {"version": "3.7.4"}, "kubernetes": {"version": "1.37.4"}}
 DEPLOYMENT = Deployment(
@@ -43,6 +43,9 @@ HEALTHY = {
     "b": member("b", 47, 3 * DAY),
     "cp": {"api": "1.37.4", "nodes": [{"node": "cp", "name": "cp", "ready": True, "version": "1.37.4"}]},
 }
+HEALTHY["cp"]["workloads"] = {"missing": {}, "unready": {}, "labels": [], "webhooks": [], "expectsDns": True}
+NO_NETWORK = {"cp.workloads.missing": {"pod-network": ["DaemonSet/flannel"]}}
+WEBHOOK = {"name": "validatingwebhookconfiguration/policy", "resources": ["pods"], "why": "it is gone"}
 
 
 def test_a_healthy_cluster_needs_nobody():
@@ -93,11 +96,44 @@ def test_a_healthy_cluster_needs_nobody():
             {"a.cluster.lock": [{"holder": "cp", "purpose": "reboot", "since": NOW - DAY}]},
             "cp holds the lock",
         ),
+        ({"b.etcd": GONE, "b.unknown": ["etcd"]}, "the state of etcd on b is unknown"),
+        ({"cp.api": GONE, "cp.unknown": ["api"]}, "the state of the API server on cp is unknown"),
+        (NO_NETWORK | {"cp.dns": False}, "the pod network lacks DaemonSet/flannel; run `sternpost repair`"),
+        ({"cp.workloads.unready": {"csi": ["x/y"]}}, "the add-on csi has pods that are not ready: x/y"),
+        ({"cp.workloads.labels": ["cp"]}, "the labels or taints of cp"),
+        ({"cp.workloads.webhooks": [WEBHOOK]}, "blocks writes to pods: it is gone"),
+        ({"cp.workloads": GONE, "cp.errors.workloads": "late"}, "add-ons could not be checked: late"),
+        ({"cp.dns": False}, "cluster DNS does not answer on cp"),
+        ({"cp.nodes": GONE, "cp.workloads": GONE}, "not through the endpoint"),
+        ({"a.closedPorts": {"b": [2380]}}, "port 2380 of b is closed to a"),
+        ({"a.closedPorts": {"b": [2379, 2380]}, "b.etcd": GONE}, "b is down"),
+        ({"a.clock": 1, "a.clockAhead": 0, "b.clock": 1, "b.clockAhead": -90}, "of b is 90 s behind"),
+        (
+            {"a.clock": 1, "a.clockAhead": 95, "b.clock": 1, "b.clockAhead": 85},
+            "machine's clock is 90 s behind",
+        ),
+        ({"b.disks": [{"mount": "/", "free": GIB, "total": 50 * GIB, "copies": 0}]}, "1024 MiB free on /"),
+        (
+            {
+                "b.etcd.size": 2 * GIB,
+                "b.disks": [{"mount": "/", "free": 5 * GIB, "total": 9 * GIB, "copies": 3}],
+            },
+            "make room for 6144 MiB",
+        ),
+        (
+            {"b.roles.etcd": {"drifted": ["/x"], "drift": [{"what": "/x"}], "changing": True}},
+            "b has drifted (/x); run `pulumi up`",
+        ),
+        ({"b.answer.alerting": {"undelivered": "it answered 404"}}, "b cannot deliver an alert"),
+        ({"a.upkeep": "w-1 is blocked", "b.upkeep": "w-1 is blocked"}, "upkeep on a, b is held up"),
+        ({"a.roles.etcd.drifted": ["/etc/x"], "b.roles.etcd.drifted": ["/etc/x"]}, "a, b have drifted"),
+        ({"b.roles.etcd.drifted": ["/pki/ca.crt"], "b.answer": GONE}, "b has drifted (/pki/ca.crt)"),
     ],
 )
 def test_each_fault_is_one_problem(edits, problem):
     [found] = summarise(DEPLOYMENT, edited(HEALTHY, edits), NOW)["problems"]
     assert problem in found
+    assert ";" in found or "backups of b" in found, "each has a remedy, which a store's warning brings itself"
 
 
 @pytest.mark.parametrize(
@@ -114,8 +150,58 @@ def test_the_newest_backup_is_the_signed_one_of_the_highest_rank(edits):
     assert (summary["backup"]["revision"], summary["problems"]) == (50, [])
 
 
-def test_dead_hosts_are_all_named():
-    problems = summarise(DEPLOYMENT, {name: {"unreachable": "timed out"} for name in HEALTHY}, NOW)[
-        "problems"
+def test_silent_hosts_are_named_together_and_nothing_is_concluded_from_their_silence():
+    summary = summarise(DEPLOYMENT, {name: {"unreachable": "timed out"} for name in HEALTHY}, NOW)
+    [problem] = summary["problems"]
+    assert problem.startswith("a, b, cp cannot be reached: timed out; bring it back")
+    assert [one["role"] for one in summary["members"]] == ["unknown", "unknown"]
+
+
+def place(holder, purpose, minutes):
+    return {"a.cluster.lock": [{"holder": holder, "purpose": purpose, "since": NOW - 60 * minutes}]}
+
+
+@pytest.mark.parametrize(
+    ("edits", "is_excused"),
+    [
+        (place("b", "reboot", 2) | {"b": {"unreachable": "off"}}, True),
+        (place("b", "reboot", 25) | {"b": {"unreachable": "off"}}, False),
+        (place("cp", "reboot", 2) | {"b": {"unreachable": "off"}}, False),
+        (place("b", "restart", 2) | {"b.etcd": GONE}, True),
+        (place("b", "membership", 2) | {"b.etcd": GONE}, False),
+        (place("cp", "restart", 2) | {"cp.api": GONE, "cp.nodes.0.ready": False}, True),
+        (place("cp", "restart", 2) | {"b.etcd.version": "3.6.5"}, True),
+        (place("b", "restart", 2) | {"a.backups.test.error": "cut"}, False),
+        ({"cp.idleSeconds": 10, "cp.api": "1.36.0"}, True),
+        ({"cp.idleSeconds": 100, "cp.api": "1.36.0"}, False),
+        ({"b.idleSeconds": 0, "b.roles.etcd.drifted": ["/etc/x"]}, True),
+        ({"a.idleSeconds": 0, "b.roles.etcd.drifted": ["/etc/x"]}, False),
+    ],
+)
+def test_a_roll_excuses_only_what_it_causes_and_not_for_ever(edits, is_excused):
+    summary = summarise(DEPLOYMENT, edited(HEALTHY, edits), NOW)
+    assert bool(summary["problems"]) is not is_excused
+    assert summary["underWay"] or not is_excused
+
+
+def test_only_a_recovery_of_the_last_day_that_may_have_lost_writes_is_a_recent_loss():
+    events = [
+        {"at": NOW - 2 * DAY, "may_be_lost": "writes"},
+        {"at": NOW - 60, "may_be_lost": "nothing"},
+        {"at": NOW - 30, "may_be_lost": "writes"},
     ]
-    assert {f"{name} cannot be reached: timed out" for name in HEALTHY} <= set(problems)
+    summary = summarise(DEPLOYMENT, edited(HEALTHY, {"a.cluster.recoveries": events}), NOW)
+    assert (summary["recentLosses"], summary["problems"]) == (events[2:], [])
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        {"cp.dns": False, "cp.workloads.expectsDns": False},
+        {"b.clock": 1, "b.clockAhead": 20},
+        {"b.disks": [{"mount": "/", "free": 3 * GIB, "total": 500 * GIB, "copies": 3}]},
+        {"cp.nodes.0.cordoned": True},
+    ],
+)
+def test_these_are_no_problem(edits):
+    assert summarise(DEPLOYMENT, edited(HEALTHY, edits), NOW)["problems"] == []

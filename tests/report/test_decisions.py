@@ -19,6 +19,7 @@ def under(blocks, names):
 
 # What no row of RULES covers, by the file of sternpost/report/ that judges it.
 JUDGED_BY_CODE = {
+    "protection/alerts.py": ["alerts.webhook"],
     "protection/stores.py": under("etcd.backup", "directory s3.bucket s3.prefix maxSizeGib"),
     "protection/members.py": under("etcd.members.*", "retired zone"),
     "protection/host_keys.py": ["ssh.knownHostsFile", *under([*NODES, "ssh.bastion"], "hostKey")],

@@ -23,6 +23,7 @@ HTTPS, HTTP, GCM = "https://example.com", "http://example.com", "TLS_AES_128_GCM
 
 # Each: the key, a stronger value and a weaker one. None is unset.
 PAIRS = [
+    ("alerts.webhook", SECRET, None),
     ("dataProtection", True, False),
     ("aws.accountId", "123456789012", None),
     ("aws.apiLoadBalancer", "internal", "public"),

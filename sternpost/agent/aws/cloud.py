@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ..kube import spreading
 from . import instance, pools
 
 
@@ -13,8 +14,12 @@ def names_of_nodes(cluster: str) -> dict[str, set[str]]:
     return instance.names_of_nodes(cluster)
 
 
+def _spread_volume_controller() -> None:
+    spreading.rebalance("ebs-csi-controller")
+
+
 def control_plane_chores() -> list[Callable[[], None]]:
-    return [pools.publish_token, pools.tend]
+    return [pools.publish_token, pools.tend, _spread_volume_controller]
 
 
 def drain_departed_pools(wanted: list[str]) -> None:

@@ -11,7 +11,7 @@ from ...protocol.messages import Pool
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Json
 from .. import lock, state
-from ..kube import api, node_objects, tokens, worker
+from ..kube import api, labels, node_objects, tokens, worker
 from ..system import read_file, write_file
 from . import instance
 from . import tokens as parameter
@@ -49,7 +49,7 @@ def publish_token(*, now: bool = False) -> None:
 
 def tend() -> None:
     """Drops the Nodes of terminated instances, and gives new ones what kubelet may not set itself."""
-    members = api.nodes(POOL_LABEL)
+    ledger, members = labels.recorded(), api.nodes(POOL_LABEL)
     gone = instance.gone([_instance_of(node) for node in members]) if members else set()
     pools = {name: decode(Pool, json.loads(text)) for name, text in api.notes("pools").items()}
     for node in members:
@@ -57,8 +57,12 @@ def tend() -> None:
         if _instance_of(node) in gone:
             say(f"the instance of {node_name} is gone")
             api.kubectl("delete", "node", node_name, "--ignore-not-found")
-        elif pool and node_objects.labels_and_taints_patch(node, pool.labels, pool.taints):
-            node_objects.sync_labels_and_taints(node_name, pool.labels, pool.taints)
+        elif pool and not labels.is_in_step(node, ledger.get(node_name), pool.labels, pool.taints):
+            labels.sync(node_name, pool.labels, pool.taints)
+    for node_name in {name for name, ours in ledger.items() if POOL_LABEL in ours.labels} - {
+        node["metadata"]["name"] for node in members
+    }:
+        labels.forget(node_name)
 
 
 def _whole(pool: Pool, without: set[str], spare: int = 0) -> list[list[Json]]:

@@ -115,6 +115,25 @@ class Proposal:
 
 
 @dataclass(frozen=True)
+class Told:
+    """What the webhook was last told. Members take over the one with the highest count."""
+
+    count: int = 0
+    is_recovering: bool = False
+    is_needed: bool = False  # a person
+    troubles: list[str] = field(default_factory=list)  # their kinds
+    events: list[float] | None = None  # the times of the recoveries on record; None until they were read
+
+
+@dataclass(frozen=True)
+class Alerting:
+    told: Told
+    troubles: dict[str, str]  # kind -> what to say; empty while it may still mend itself
+    undelivered: str = ""  # why
+    gives_way: bool = False  # as it has long been unable to deliver
+
+
+@dataclass(frozen=True)
 class Answer:
     name: str
     owner: str
@@ -138,6 +157,12 @@ class Answer:
     waiting: str = ""
     holds: str = ""
     commands: list[str] = field(default_factory=list)  # any one of them ends the wait
+    was_refused: bool = False  # its last rebuild, which no command may be able to change
+    alerting: Alerting | None = None  # only with a webhook
+
+    @property
+    def needs_person(self) -> bool:
+        return bool(self.commands) or self.was_refused
 
     @property
     def lineage(self) -> Lineage:

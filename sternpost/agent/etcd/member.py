@@ -4,6 +4,7 @@ import contextlib
 import secrets
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ...protocol import paths
@@ -12,7 +13,7 @@ from ...protocol.progress import say
 from ...protocol.spec import Spec
 from .. import state
 from . import disk, joining, offers, orders, peers, running, seeding
-from .answers import PROTOCOL, Answer, Order, Proposal
+from .answers import PROTOCOL, Alerting, Answer, Order, Proposal
 from .auditing import Audit
 from .client import Etcd, Status, members_known_to
 from .decide import Decision, Rules, decide
@@ -20,6 +21,7 @@ from .stores import StoreError
 
 # With the time-outs of one round, a member of a lineage that has lost stops within 10 seconds.
 _CALM_PAUSE, _BUSY_PAUSE = 3, 0.5
+_WATCH_SECONDS = 60  # after which a watch that hangs or fails leaves the alerts to the others
 _REBUILDING = ("fence", "accept", "offer", "prove", "condemn", "seed", "release")
 
 
@@ -37,6 +39,9 @@ class Agent:
     waiting: str = ""
     commands: list[str] = field(default_factory=list)
     holds: str = ""
+    alerting: Alerting | None = None
+    watched_at: float = 0
+    last_round: dict[str, Answer] = field(default_factory=dict)  # its own answer too, for other threads
 
     def answer(self) -> Answer:
         record, status, etcd = disk.read(self.spec), self.status, self.spec.etcd
@@ -65,6 +70,8 @@ class Agent:
             waiting=self.waiting,
             holds=self.holds,
             commands=self.commands,
+            was_refused=self.refused is not None,
+            alerting=self.alerting if time.monotonic() - self.watched_at < _WATCH_SECONDS else None,
         )
 
     def look(self) -> None:
@@ -104,6 +111,7 @@ class Agent:
         assert self.spec.etcd
         me = self.answer()
         self.listen(me)
+        self.last_round = self.heard | {me.name: me}
         rules, order = (
             Rules(self.spec.etcd.automatic_recovery, self.spec.etcd.grace_seconds),
             orders.current(),
@@ -224,9 +232,10 @@ def _holdings(record: disk.Record) -> str:
     return "; ".join(described[:3]) or "nothing"
 
 
-def serve() -> None:
+def serve(watch: Callable[[Agent], None]) -> None:
     agent = Agent(state.staged("etcd"))
     peers.serve(agent.spec.address, agent.answer)
+    watch(agent)
     while True:
         try:
             pause = _CALM_PAUSE if agent.step() else _BUSY_PAUSE

@@ -48,9 +48,9 @@ def serve(address: str, answer: Callable[[], Answer]) -> None:
     threading.Thread(target=server.serve_forever, args=(60,), daemon=True).start()
 
 
-def ask_one(address: str) -> Answer | None:
+def ask_one(address: str, seconds: float = 2) -> Answer | None:
     try:
-        code, text = poll(f"https://{address}:{AGENT_PORT}/answer", PEER_TLS, timeout=2)
+        code, text = poll(f"https://{address}:{AGENT_PORT}/answer", PEER_TLS, timeout=seconds)
     except UnreachableError:
         return None
     return decode(Answer, json.loads(text)) if code == 200 else None

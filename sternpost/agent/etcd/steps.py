@@ -23,7 +23,7 @@ def start() -> None:
     if disk.read(spec).state == "foreign":
         raise FinalError("this host's disk holds the data of another member or cluster")
     changed = state.pending(spec)
-    if not state.applied("etcd") or not is_running("etcd") or ("etcd" in changed and not _serves(spec)):
+    if not state.applied("etcd") or not is_running("etcd") or ("etcd" in changed and not serves_soon(spec)):
         _refuse_unsafe_version(spec)
         install.install(spec)
         run("systemctl", "try-restart", "etcd")
@@ -33,7 +33,7 @@ def start() -> None:
     wait_for("the member's agent to answer", lambda: peers.ask_one(spec.address), 30, pause=0.2)
 
 
-def _serves(spec: Spec) -> bool:
+def serves_soon(spec: Spec) -> bool:
     try:
         return bool(wait_for(f"{spec.name} to serve", lambda: health.serving(spec.address), 20))
     except StepError:
@@ -104,6 +104,16 @@ def _order(spec: Spec, order: Order, require_wanted: Callable[[], None]) -> None
         wait_for("the members to call the order off", is_decided, 120)
 
 
+def back_up(reason: str, kubernetes_version: str) -> str:
+    """Gives its name. Pulumi also asks for one before a first Kubernetes, which upgrades nothing."""
+    spec = state.staged("etcd")
+    if reason == "upgrade":
+        stored = health.cluster(spec).get("/registry/configmaps/kube-system/kubeadm-config")
+        if stored is None or f"kubernetesVersion: v{kubernetes_version}\n" in stored:
+            return ""
+    return backups.take(spec, reason).name
+
+
 def apply() -> None:
     """The chain: restarts this member if its spec changed, and takes the change back if that goes badly."""
     spec, before = state.staged("etcd"), state.running("etcd")
@@ -122,22 +132,28 @@ def apply() -> None:
         with turn as held:
             if spec.etcd.version != before.etcd.version:
                 backups.take(spec, "upgrade")
-            health.gate(spec)  # after the backup, which may take minutes
-            if held:
-                held.require()
-            health.move_leadership_from(spec.address, spec.etcd.members.values())
+            step_aside(spec, held)  # after the backup, which may take minutes
             try:
-                _restart(spec)
+                restart(spec)
             except StepError as error:
                 say(f"rolling {spec.name} back")
-                _restart(before)
+                restart(before)
                 raise StepError(f"{spec.name} failed its health check and was rolled back: {error}") from None
     if "sternpost-member" in changed:
         run("systemctl", "restart", "sternpost-member")
     install.finish(spec)
 
 
-def _restart(spec: Spec) -> None:
+def step_aside(spec: Spec, held: lock.Held | None) -> None:
+    """Then this member may stop."""
+    assert spec.etcd
+    health.gate(spec)
+    if held:
+        held.require()
+    health.move_leadership_from(spec.address, spec.etcd.members.values())
+
+
+def restart(spec: Spec) -> None:
     say(f"restarting etcd on {spec.name}")
     install.install(spec)
     run("systemctl", "restart", "etcd")

@@ -6,7 +6,7 @@ import time
 from ...protocol.errors import StepError
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Spec
-from .. import lock, state
+from .. import hours, lock, state
 from . import backups, catalog, disk, health
 from .client import Etcd, Status
 from .retention import DAY
@@ -57,6 +57,8 @@ def tend_database() -> None:
     addresses = sorted((one.address for one in etcd.members()), key=lambda at: at == spec.address)
     if status.is_full:
         _make_room(state.running("etcd"), status, addresses)
+        return
+    if not hours.allow_disruption(spec):
         return
     sizes = {}
     for address in addresses:

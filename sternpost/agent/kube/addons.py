@@ -4,6 +4,8 @@ import json
 import tempfile
 from pathlib import Path
 
+import yaml
+
 from ...protocol.codec import digest
 from ...protocol.errors import StepError
 from ...protocol.messages import Addon
@@ -12,7 +14,7 @@ from ...protocol.spec import Json
 from ..downloads import download
 from ..environment import proxied
 from ..system import run
-from . import api
+from . import api, objects
 
 _LEDGER = "addons"
 _SECONDS = 600
@@ -30,9 +32,21 @@ def _deadline() -> str:
     return f"--timeout={api.patiently(_SECONDS)}s"
 
 
-def install(name: str, addon: Addon) -> None:
+def recorded() -> dict[str, Json]:
+    return {name: json.loads(text) for name, text in api.notes(_LEDGER).items()}
+
+
+def objects_of(entry: Json) -> list[Json]:
+    """Helm deletes a chart's objects itself, so they are listed apart from those that we delete."""
+    everything = [*entry["objects"], *entry.get("chart_objects", [])]
+    return [one for one in everything if one["kind"] not in objects.PASSING]
+
+
+def install(name: str, addon: Addon, *, again: bool = False) -> None:
     before = json.loads(wait_for("the API server", lambda: api.notes(_LEDGER).get(name, "{}"), 120))
-    if before.get("digest") == digest(addon):
+    if before.get("digest") == digest(addon) and not again:
+        if addon.chart and "chart_objects" not in before:  # an earlier release installed it
+            api.note(_LEDGER, {name: json.dumps(before | {"chart_objects": _chart_objects(name, addon)})})
         return
     say(f"installing the add-on {name}")
     if before and (before["is_chart"], before["namespace"]) != (bool(addon.chart), addon.namespace):
@@ -43,10 +57,13 @@ def install(name: str, addon: Addon) -> None:
         "namespace": addon.namespace,
         "objects": before.get("objects", []),
     }
+    if again and before:  # a repair that fails can be repeated
+        entry = dict(before)
     api.note(_LEDGER, {name: json.dumps(entry)})  # so that even a failed attempt can be taken away
     with tempfile.TemporaryDirectory() as folder:
         if addon.chart:
             _install_chart(name, addon, Path(folder))
+            entry["chart_objects"] = _chart_objects(name, addon)
         else:
             entry["objects"] = _apply_manifests(addon, Path(folder))
             _delete([one for one in before.get("objects", []) if one not in entry["objects"]])
@@ -70,47 +87,54 @@ def _install_chart(name: str, addon: Addon, folder: Path) -> None:
     _helm("upgrade", name, next(folder.glob("*.tgz")), place, *options, stdin=json.dumps(addon.values))
 
 
-def _apply_manifests(addon: Addon, folder: Path) -> list[Json]:
-    text = addon.manifest or ""
-    if addon.url:
-        with proxied("kubernetes"):
-            if (found := download(addon.url, folder / "manifest")) != addon.sha256:
-                raise StepError(f"{addon.url} has SHA-256 {found}, but the stack file says {addon.sha256}")
-        text = (folder / "manifest").read_text()
-    api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": addon.namespace}})
+def _chart_objects(name: str, addon: Addon) -> list[Json]:
+    documents = filter(None, yaml.safe_load_all(_rendered(name, addon)))
+    found = [one for document in documents for one in document.get("items", [document])]
+    return [objects.reference(one, addon.namespace) for one in found]
+
+
+def _rendered(name: str, addon: Addon) -> str:
+    return _helm("get", "manifest", name, f"--namespace={addon.namespace}")
+
+
+def _manifests(addon: Addon, folder: Path) -> str:
+    if not addon.url:
+        return addon.manifest or ""
+    with proxied("kubernetes"):
+        if (found := download(addon.url, folder / "manifest")) != addon.sha256:
+            raise StepError(f"{addon.url} has SHA-256 {found}, but the stack file says {addon.sha256}")
+    return (folder / "manifest").read_text()
+
+
+def _apply(text: str, namespace: str, folder: Path, *more: str) -> list[Json]:
     # `--namespace` would refuse objects that name another one; a context's is only their default.
     user = folder / "kubeconfig"
     user.write_text(api.ADMIN.read_text())
-    api.kubectl("config", "set-context", "--current", f"--namespace={addon.namespace}", user=user)
-    flags = [
-        "--server-side",
-        "--force-conflicts",
-        "--field-manager=sternpost",
-        f"--request-timeout={api.patiently(32)}s",
-        "--output=json",
-        "--filename=-",
-    ]
+    api.kubectl("config", "set-context", "--current", f"--namespace={namespace}", user=user)
+    flags = ["--server-side", "--force-conflicts", "--field-manager=sternpost", "--output=json", *more]
+    flags += [f"--request-timeout={api.patiently(32)}s", "--filename=-"]
+    shown = json.loads(api.kubectl("apply", *flags, stdin=text, user=user, timeout=300))
+    return list(shown["items"]) if shown["kind"] == "List" else [shown]
+
+
+def _apply_manifests(addon: Addon, folder: Path) -> list[Json]:
+    text = _manifests(addon, folder)
+    api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": addon.namespace}})
     # A second try finds the kinds that the same file defines.
-    shown = json.loads(
-        wait_for(
-            "the manifests", lambda: api.kubectl("apply", *flags, stdin=text, user=user, timeout=300), 20, 2
-        )
-    )
-    return [
-        {
-            "apiVersion": one["apiVersion"],
-            "kind": one["kind"],
-            "metadata": {
-                key: one["metadata"][key] for key in ("name", "namespace") if key in one["metadata"]
-            },
-        }
-        for one in (shown["items"] if shown["kind"] == "List" else [shown])
-    ]
+    applied = wait_for("the manifests", lambda: _apply(text, addon.namespace, folder), 20, 2)
+    return [objects.reference(one) for one in applied]
 
 
-def _wait_for_workloads(objects: list[Json]) -> None:
-    for one in objects:
-        if one["kind"] in ("Deployment", "DaemonSet", "StatefulSet"):
+def as_installed(name: str, addon: Addon) -> list[Json]:
+    """Its objects as they would be after another installation. It changes nothing."""
+    with tempfile.TemporaryDirectory() as folder:
+        text = _rendered(name, addon) if addon.chart else _manifests(addon, Path(folder))
+        return _apply(text, addon.namespace, Path(folder), "--dry-run=server")
+
+
+def _wait_for_workloads(installed: list[Json]) -> None:
+    for one in installed:
+        if one["kind"] in objects.WORKLOADS:
             target = [
                 f"{one['kind']}/{one['metadata']['name']}",
                 f"--namespace={one['metadata']['namespace']}",
@@ -118,8 +142,8 @@ def _wait_for_workloads(objects: list[Json]) -> None:
             api.kubectl("rollout", "status", *target, _deadline(), timeout=_SECONDS + 30)
 
 
-def _delete(objects: list[Json]) -> None:
-    if items := [one for one in objects if one["kind"] not in _NEVER_DELETED]:
+def _delete(unwanted: list[Json]) -> None:
+    if items := [one for one in unwanted if one["kind"] not in _NEVER_DELETED]:
         document = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
         api.kubectl("delete", "--ignore-not-found", "--filename=-", stdin=document, timeout=_SECONDS)
 
@@ -131,8 +155,8 @@ def _uninstall(name: str, entry: Json) -> None:
 
 
 def prune(wanted: list[str]) -> None:
-    for name, entry in api.notes(_LEDGER).items():
+    for name, entry in recorded().items():
         if name not in wanted:
             say(f"removing the add-on {name}")
-            _uninstall(name, json.loads(entry))
+            _uninstall(name, entry)
             api.note(_LEDGER, {name: None})

@@ -8,7 +8,7 @@ from ...protocol.kubernetes import NAME_LABEL, POOL_LABEL
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Json, Spec
 from .. import keys, lock, state
-from . import api, control_plane, node_objects
+from . import api, control_plane, labels, node_objects
 
 _APPLIED = "settled"  # the ConfigMap that says which kube-proxy settings run; clusters hold this name
 
@@ -24,8 +24,19 @@ def begin_worker(node_name: str, drain: bool) -> None:
         node_objects.drain(node_name, kube.drain_seconds, recheck=held.require)
 
 
-def end_worker(node_name: str, labels: dict[str, str], taints: list[dict[str, str]]) -> None:
-    node_objects.sync_labels_and_taints(node_name, labels, taints)
+def begin_workers_repair(node_name: str) -> None:
+    """Apart from the batch of a `pulumi up` that runs at the same time."""
+    kube, etcd = api.settings(state.staged("kubernetes")), api.cluster_etcd()
+    lease = etcd.grant(kube.health_seconds + _WORKER_WORK_SECONDS * kube.patience)
+    lock.take(etcd, node_name, "repair", wait=600, lease=lease)
+
+
+def end_workers_repair(node_name: str) -> None:
+    lock.release(api.cluster_etcd(), node_name, "repair")
+
+
+def end_worker(node_name: str, wanted: dict[str, str], taints: list[dict[str, str]]) -> None:
+    labels.sync(node_name, wanted, taints)
     node_objects.uncordon(node_name)
     lock.release(api.cluster_etcd(), node_name, "restart")
 
@@ -48,6 +59,7 @@ def remove_departed(wanted: list[str]) -> None:
             say(f"removing {node_name}")
             node_objects.leave_tombstone(node_name)
             api.kubectl("delete", "node", node_name, "--ignore-not-found")
+            labels.forget(node_name)
 
 
 def _check_removal(spec: Spec, held: lock.Held) -> None:

@@ -21,6 +21,9 @@ _COLLECTIONS = {
     "node": "/api/v1/nodes",
     "configmap": "/api/v1/namespaces/kube-system/configmaps",
     "pod": "/api/v1/namespaces/kube-system/pods",
+    "service": "/api/v1/namespaces/kube-system/services",
+    "deployment": "/apis/apps/v1/namespaces/kube-system/deployments",
+    "budget": "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets",
     "daemonset": "/apis/apps/v1/namespaces/kube-system/daemonsets",
 }
 
@@ -43,11 +46,15 @@ def get(kind: str, name: str, user: Path = ADMIN) -> Json | None:
     return reading.read(f"{_COLLECTIONS[kind]}/{name}", user)
 
 
+def listed(kind: str, query: str = "") -> list[Json]:
+    found = reading.read(f"{_COLLECTIONS[kind]}?{query}", ADMIN)
+    if found is None:
+        raise StepError(f"the API server does not list {kind}s yet")
+    return list(found["items"])
+
+
 def nodes(selector: str = "") -> list[Json]:
-    listed = reading.read(f"{_COLLECTIONS['node']}?labelSelector={quote(selector)}", ADMIN)
-    if listed is None:
-        raise StepError("the API server does not list Nodes yet")
-    return list(listed["items"])
+    return listed("node", f"labelSelector={quote(selector)}")
 
 
 def apply(*objects: Json) -> None:
@@ -86,8 +93,8 @@ def in_kube_system(name: str) -> Json:
     return {"name": name, "namespace": "kube-system"}
 
 
-def ask_server(endpoint: str, path: str) -> str:
-    code, text = request(f"https://{endpoint}{path}", Tls(paths.KUBE_PKI / "ca.crt"))
+def ask_server(endpoint: str, path: str, seconds: float = 3) -> str:
+    code, text = request(f"https://{endpoint}{path}", Tls(paths.KUBE_PKI / "ca.crt"), timeout=seconds)
     if code != 200:
         failed = [line for line in text.splitlines() if line.startswith("[-]")]
         raise StepError(f"{endpoint}{path} answered {code} {' '.join(failed[:3])}")

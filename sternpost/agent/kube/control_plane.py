@@ -10,13 +10,15 @@ from ...protocol import paths
 from ...protocol.errors import FinalError, StepError
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Spec
-from .. import claims, cloud, install, lock, state
+from .. import claims, cloud, hand_edits, install, lock, state
 from ..system import run, write_file
 from . import (
     api,
     certificates,
     documents,
+    generated,
     kubelet_certificates,
+    labels,
     local_node,
     node_objects,
     static_pods,
@@ -107,6 +109,8 @@ def ensure(may_init: bool) -> Move:
         api.patiently(120),
     )
     local_node.wait_until_registered(spec)
+    static_pods.remember()
+    generated.remember(*generated.of_kubelet(is_control_plane=True))
     install.finish(spec)
     write_file(local_node.JOINED, "")
     return move
@@ -207,11 +211,24 @@ def _woken_kubelet(spec: Spec) -> Iterator[None]:
 def write_manifests(spec: Spec) -> None:
     static_pods.write_patches(spec)
     kubeadm_init(spec, "phase", "control-plane", "all")
+    static_pods.remember()
+
+
+def mend_credentials(spec: Spec) -> None:
+    """A component goes on with what it has read, and would fail only at its next start."""
+    if names := certificates.unusable():
+        say(f"signing {', '.join(names)} again")
+        for path in (path for name in names for path in certificates.files_of(name)):
+            state.owe("kubernetes", [static_pods.reader_of(path)])
+            hand_edits.keep(path)
+            path.unlink(missing_ok=True)
+        make_credentials(spec)
 
 
 def _repair(spec: Spec) -> None:
     """With no gate: what does not serve cannot be disrupted."""
     static_pods.resume()
+    mend_credentials(state.running("kubernetes"))
     if certificates.days_left() <= 0:
         certificates.renew()
         write_manifests(state.running("kubernetes"))
@@ -230,4 +247,4 @@ def _repair(spec: Spec) -> None:
 def taint() -> None:
     spec = state.staged("kubernetes")
     kube = api.settings(spec)
-    node_objects.sync_labels_and_taints(kube.node_name, kube.labels, kube.taints)
+    labels.sync(kube.node_name, kube.labels, kube.taints)

@@ -7,6 +7,7 @@ from ...protocol.kubernetes import KUBEADM_API
 from ...protocol.spec import Json, KubernetesSpec, Spec
 
 PATCHES = paths.KUBE_CONFIG / "patches"
+CRI_SOCKET = "unix:///run/containerd/containerd.sock"
 
 
 def cluster_configuration(spec: Spec) -> Json:
@@ -15,7 +16,7 @@ def cluster_configuration(spec: Spec) -> Json:
 
 
 def _registration(spec: KubernetesSpec, node_name: str) -> Json:
-    return {"name": node_name, "criSocket": "unix:///run/containerd/containerd.sock", "taints": spec.taints}
+    return {"name": node_name, "criSocket": CRI_SOCKET, "taints": spec.taints}
 
 
 def _timeouts(spec: KubernetesSpec, **minutes: int) -> Json:

@@ -15,7 +15,7 @@ from ...protocol.spec import Spec
 from .. import cloud, install, operating_system, state
 from ..https import request
 from ..system import is_running, journal_tail, read_file, run, write_file
-from . import api, documents, static_pods
+from . import api, documents, generated, static_pods
 
 RETIRED = state.folder("kubernetes") / "retired"
 JOINED = state.folder("kubernetes") / "joined"
@@ -72,6 +72,9 @@ def put_in_place(spec: Spec) -> None:
     if provider := cloud.of(kube):
         flags.append(f"--provider-id={provider.identity().provider_id}")
     write_file(paths.NODE_FLAGS, f'NODE_FLAGS="{" ".join(flags)}"\n')
+    generated.remember(paths.NODE_FLAGS)
+    if JOINED.exists():
+        generated.adopt(*generated.of_kubelet(kube.control_plane))
 
 
 def restart(spec: Spec, services: Collection[str]) -> None:

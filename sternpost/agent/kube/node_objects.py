@@ -1,20 +1,22 @@
-"""What an administrator does to Node objects: admit, label, taint, drain and remove."""
+"""What an administrator does to Node objects: admit, drain and remove."""
 
 import contextlib
-import json
+import re
 import time
 from collections.abc import Callable
 
 from ...protocol.errors import StepError
-from ...protocol.kubernetes import CONTROL_PLANE_ROLE
 from ...protocol.progress import say, wait_for
-from ...protocol.spec import Json
 from . import api, tokens
 
-_MANAGED = "sternpost.io/managed"  # the labels and taints that we set, and so may take away
 _CORDONED = "sternpost.io/cordoned"
 REMOVED = "removed"  # the ConfigMap from which a removed host learns that it must stop
 _JOIN_SECONDS = 900
+_DRAIN_FLAGS = ("--ignore-daemonsets", "--delete-emptydir-data")
+
+
+class DrainError(StepError):
+    pass
 
 
 def admit(node_name: str) -> str:
@@ -31,42 +33,15 @@ def drop_if_of_another_instance(node_name: str, provider_id: str) -> bool:
     return is_stale
 
 
-def _identify(taint: Json) -> str:
-    return f"{taint['key']}:{taint['effect']}"
-
-
-def labels_and_taints_patch(node: Json, labels: dict[str, str], taints: list[dict[str, str]]) -> Json | None:
-    """The patch, if any, that gives a Node these labels and taints and leaves other people's alone."""
-    metadata, present = node["metadata"], node["spec"].get("taints", [])
-    noted = metadata.get("annotations", {}).get(_MANAGED)
-    before = json.loads(noted or '{"labels": [], "taints": []}')
-    now = {"labels": sorted(labels), "taints": sorted(map(_identify, taints))}
-    ours = {*before["taints"], *now["taints"], f"{CONTROL_PLANE_ROLE}:NoSchedule"}
-    wanted = [{key: value for key, value in taint.items() if value} for taint in taints]
-    has_taints = sorted((one for one in present if _identify(one) in ours), key=_identify) == sorted(
-        wanted, key=_identify
-    )
-    if noted and before == now and has_taints and labels.items() <= metadata.get("labels", {}).items():
-        return None
-    return {
-        "metadata": {
-            "resourceVersion": metadata["resourceVersion"],  # the list of taints is replaced whole
-            "labels": dict.fromkeys(before["labels"]) | labels,
-            "annotations": {_MANAGED: json.dumps(now)},
-        },
-        "spec": {"taints": [one for one in present if _identify(one) not in ours] + wanted},
-    }
-
-
-def sync_labels_and_taints(node_name: str, labels: dict[str, str], taints: list[dict[str, str]]) -> None:
-    def attempt() -> bool:
-        if not (node := api.get("node", node_name)):
-            raise StepError("it is not registered")
-        if patch := labels_and_taints_patch(node, labels, taints):
-            api.merge("node", node_name, patch)
-        return True
-
-    wait_for(f"the labels and taints of {node_name}", attempt, api.patiently(60))
+def obstacle_to_drain(node_name: str) -> str:
+    """What would stop a drain at its start. It evicts nothing."""
+    try:
+        api.kubectl("drain", node_name, *_DRAIN_FLAGS, "--dry-run=server", f"--timeout={api.patiently(4)}s")
+    except StepError as error:
+        if pods := sorted(set(re.findall(r'evicting pods/"(.+?)" -n "(.+?)" \(will retry', str(error)))):
+            return f"a disruption budget keeps {', '.join(f'{space}/{pod}' for pod, space in pods[:3])}"
+        return str(error).splitlines()[-1]
+    return ""
 
 
 def drain(
@@ -82,12 +57,12 @@ def drain(
         api.merge(
             "node", node_name, {"metadata": {"annotations": {_CORDONED: ""}}, "spec": {"unschedulable": True}}
         )
-    flags = ["--ignore-daemonsets", "--delete-emptydir-data", f"--timeout={seconds}s", f"--force={for_good}"]
+    flags = [*_DRAIN_FLAGS, f"--timeout={seconds}s", f"--force={for_good}"]
     try:
         api.kubectl("drain", node_name, *flags, timeout=seconds + 30)
     except StepError as error:
         uncordon(node_name)
-        raise StepError(
+        raise DrainError(
             f"{node_name} could not be drained in {seconds} s, and stays as it was: {error}"
         ) from None
     try:

@@ -12,12 +12,12 @@ from ...protocol.kubernetes import CONTROL_PLANE_ROLE
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Spec
 from ...protocol.versions import refuse_unsafe_step
-from .. import install, lock, state
+from .. import hand_edits, install, lock, state
 from ..system import run, write_file
-from . import api, control_plane, documents, local_node, node_objects, static_pods
+from . import api, control_plane, documents, generated, local_node, node_objects, static_pods
 
 # Left by an attempt that did not end, so that the next one checks everything even if the edit was reverted.
-_UNFINISHED = state.folder("kubernetes") / "unfinished"
+UNFINISHED = state.folder("kubernetes") / "unfinished"
 _SERVING_CERTIFICATE = [paths.KUBE_PKI / "apiserver.crt", paths.KUBE_PKI / "apiserver.key"]
 
 
@@ -56,12 +56,12 @@ def turn(spec: Spec, purpose: str, wait: float = 600) -> Iterator[Callable[[], N
 def apply() -> None:
     spec, before = state.staged("kubernetes"), state.running("kubernetes")
     kube, changed = api.settings(spec), state.pending(spec)
-    if changed or _UNFINISHED.exists():
+    if changed or static_pods.changed() or UNFINISHED.exists():
         refuse_unsafe_step("Kubernetes", api.settings(before).version, kube.version)
         with turn(spec, "restart") as check:
             if rules.needs_drain(before, spec):
                 node_objects.drain(kube.node_name, kube.drain_seconds, recheck=check)
-            write_file(_UNFINISHED, "")
+            write_file(UNFINISHED, "")
             _change_or_roll_back(spec, before, changed)
             _upload_config(spec)
             node_objects.uncordon(kube.node_name)
@@ -69,7 +69,7 @@ def apply() -> None:
         local_node.put_in_place(spec)
         local_node.wait_until_healthy(spec)
     install.finish(spec)
-    _UNFINISHED.unlink(missing_ok=True)
+    UNFINISHED.unlink(missing_ok=True)
 
 
 def _change_or_roll_back(spec: Spec, before: Spec, changed: set[str]) -> None:
@@ -79,7 +79,7 @@ def _change_or_roll_back(spec: Spec, before: Spec, changed: set[str]) -> None:
     except StepError as error:
         say(f"rolling {spec.name} back")
         local_node.put_in_place(before)
-        static_pods.put_back(manifests)
+        static_pods.roll_back(manifests)
         local_node.restart(before, changed)
         static_pods.wait_until_serving(before)
         node_objects.uncordon(local_node.name(spec))
@@ -88,6 +88,8 @@ def _change_or_roll_back(spec: Spec, before: Spec, changed: set[str]) -> None:
 
 def _change(spec: Spec, before: Spec, changed: set[str]) -> None:
     kube = api.settings(spec)
+    for path in static_pods.changed():
+        hand_edits.keep(path)
     local_node.put_in_place(spec)
     old, new = (documents.cluster_configuration(one)["apiServer"]["certSANs"] for one in (before, spec))
     if old != new:
@@ -142,3 +144,4 @@ def _upgrade(spec: Spec) -> None:
             *api.settings(spec).upgrade_args,
             timeout=api.patiently(1800),
         )
+    generated.remember(*generated.of_kubelet(is_control_plane=True))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Set
 from ipaddress import ip_address
 
 from ...protocol.spec import Json
+from ..der import elements, inside
 
 _USER = "system:node:"
 _USAGES = {"digital signature", "key encipherment", "server auth"}
@@ -15,43 +16,25 @@ _EXTENSIONS, _ALTERNATIVE_NAMES = bytes.fromhex("2a864886f70d01090e"), bytes.fro
 _DNS_NAME, _IP_ADDRESS = 0x82, 0x87
 
 
-def _elements(der: bytes) -> list[tuple[int, bytes]]:
-    """The tag and content of each. Hosts have no library that reads a request."""
-    found = []
-    while der:
-        tag, length, *_ = der[:2]
-        start = 2 + (length - 0x80 if length >= 0x80 else 0)
-        end = start + (int.from_bytes(der[2:start]) if length >= 0x80 else length)
-        if end > len(der):
-            raise ValueError("it is cut short")
-        found.append((tag, der[start:end]))
-        der = der[end:]
-    return found
-
-
-def _inside(der: bytes) -> list[bytes]:
-    return [content for _, content in _elements(der)]
-
-
 def _read(pem: bytes) -> tuple[list[list[bytes]], set[str]]:
     """The subject and the names. Anything that kubelet would not have written raises ValueError."""
     _, _, body, _, _ = pem.split(b"-----")
-    [request] = _inside(base64.b64decode(body))
-    signed, _algorithm, _signature = _inside(request)
-    _version, subject, _key, attributes = _inside(signed)
-    [attribute] = _inside(attributes)
-    attribute_kind, values = _inside(attribute)
-    [extensions] = _inside(values)
-    [extension] = _inside(extensions)
-    extension_kind, value = _inside(extension)
-    [listed] = _inside(value)
-    names = _elements(listed)
+    [request] = inside(base64.b64decode(body))
+    signed, _algorithm, _signature = inside(request)
+    _version, subject, _key, attributes = inside(signed)
+    [attribute] = inside(attributes)
+    attribute_kind, values = inside(attribute)
+    [extensions] = inside(values)
+    [extension] = inside(extensions)
+    extension_kind, value = inside(extension)
+    [listed] = inside(value)
+    names = elements(listed)
     if (attribute_kind, extension_kind) != (_EXTENSIONS, _ALTERNATIVE_NAMES) or not names:
         raise ValueError("it has no names")
     if any(tag not in (_DNS_NAME, _IP_ADDRESS) for tag, _ in names):
         raise ValueError("it has another kind of name")
     return (
-        sorted(_inside(pair) for part in _inside(subject) for pair in _inside(part)),
+        sorted(inside(pair) for part in inside(subject) for pair in inside(part)),
         {name.decode("ascii") if tag == _DNS_NAME else str(ip_address(name)) for tag, name in names},
     )
 

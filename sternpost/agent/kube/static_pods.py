@@ -19,7 +19,7 @@ from ...protocol.redaction import redact
 from ...protocol.spec import Spec
 from .. import claims, state
 from ..system import is_running, read_file, write_file
-from . import api, documents
+from . import api, documents, generated
 
 MANIFESTS = paths.KUBERNETES / "manifests"
 _PAUSED = state.folder("kubernetes") / "paused-manifests"
@@ -54,6 +54,13 @@ def write_patches(spec: Spec) -> None:
         write_file(documents.PATCHES / f"{component}+strategic.json", json.dumps({"spec": pod}))
 
 
+def reader_of(path: Path) -> str:
+    """The component that reads this file of kubeadm's at its start, if one does."""
+    return next(
+        (one for one, files in COMPONENTS.items() if path in map(paths.KUBERNETES.joinpath, files)), ""
+    )
+
+
 def patch_verifying(wanted: bool) -> None:
     """Whether the API server's manifest, when it is next written, checks kubelets' certificates."""
     if wanted:
@@ -78,6 +85,25 @@ def put_back(saved: dict[str, str | None]) -> None:
     for component, text in saved.items():
         if text is not None:
             write_file(MANIFESTS / f"{component}.yaml", text, 0o600)
+
+
+def remember() -> None:
+    generated.remember(*(MANIFESTS / f"{component}.yaml" for component in COMPONENTS))
+
+
+def roll_back(saved: dict[str, str | None]) -> None:
+    put_back(saved)
+    remember()
+
+
+def changed() -> list[Path]:
+    """The manifests that are not as sternpost wrote them. One with no copy only has to exist."""
+    found = []
+    for component, text in manifests().items():
+        path = MANIFESTS / f"{component}.yaml"
+        if text is None or _STARTS.sub("", generated.original(path) or text) != _STARTS.sub("", text):
+            found.append(path)
+    return found
 
 
 @dataclass(frozen=True)
@@ -132,7 +158,7 @@ def _require_alive(component: str, port: int) -> None:
         raise StepError(f"{component} is not healthy: {error}") from None
 
 
-def _start_anew(component: str, manifest: str) -> None:
+def start_anew(component: str, manifest: str) -> None:
     """A leader exits whenever its API server restarts, and kubelet then waits up to five minutes.
 
     A changed manifest is a new pod, with no such history.
@@ -151,7 +177,7 @@ def wait_until_serving(spec: Spec) -> None:
             if (manifest := present[component]) and not _processes(component):
                 misses[component] += 1
                 if misses[component] == _MISSES_BEFORE_NEW_START:
-                    _start_anew(component, manifest)
+                    start_anew(component, manifest)
         for component, port in _HEALTH_PORTS.items():
             _require_current(component, present[component])
             _require_alive(component, port)
@@ -200,8 +226,12 @@ def stop_gracefully() -> None:
         )
 
 
+def is_api_server_running() -> bool:
+    return bool(_processes("kube-apiserver"))
+
+
 def require_stopped() -> None:
-    if manifests()["kube-apiserver"] is not None or _processes("kube-apiserver"):
+    if manifests()["kube-apiserver"] is not None or is_api_server_running():
         raise StepError("the API server has not stayed stopped")
 
 

@@ -2,11 +2,12 @@
 
 from ...protocol.errors import StepError
 from ...protocol.progress import say
-from .. import state
+from .. import hours, state
 from . import (
     api,
     certificates,
     control_plane,
+    dns,
     kubelet_certificates,
     local_node,
     node_objects,
@@ -15,6 +16,7 @@ from . import (
 )
 
 _RETIRED_LABEL = "sternpost.io/retired"
+_PRESSING_DAYS = 30  # from then on a renewal does not wait for the window
 
 
 def follow_own_node() -> None:
@@ -39,9 +41,15 @@ def drop_retired_nodes() -> None:
     api.kubectl("delete", "nodes", f"--selector={_RETIRED_LABEL}")
 
 
+def spread_dns() -> None:
+    dns.keep_spread(state.running("kubernetes"))
+
+
 def renew_certificates() -> None:
     spec = state.running("kubernetes")
     if (days := certificates.days_left()) > certificates.RENEW_DAYS:
+        return
+    if days > _PRESSING_DAYS and not hours.allow_disruption(state.staged("kubernetes")):
         return
     say(f"kubeadm's certificates have {days:.0f} days left")
 
@@ -61,6 +69,7 @@ def verify_kubelets() -> None:
     """In a cluster whose kubelets began with certificates that they signed themselves."""
     spec = state.running("kubernetes")
     is_due = api.settings(spec).certifies_kubelets and static_pods.lacks_verifying()
+    is_due = is_due and hours.allow_disruption(state.staged("kubernetes"))
     if not (is_due and kubelet_certificates.verify_once_all_have_one()):
         return
     with rolling.turn(spec, "restart", wait=30):
@@ -72,6 +81,6 @@ def verify_kubelets() -> None:
             static_pods.wait_until_serving(spec)
         except StepError:
             static_pods.patch_verifying(False)
-            static_pods.put_back(manifests)
+            static_pods.roll_back(manifests)
             static_pods.wait_until_serving(spec)
             raise

@@ -10,7 +10,7 @@ from ...protocol.spec import Spec
 from ...protocol.versions import refuse_unsafe_step
 from .. import install, state
 from ..system import run, write_file
-from . import api, documents, local_node
+from . import api, documents, generated, local_node
 
 
 def join(token: str) -> None:
@@ -35,6 +35,7 @@ def _join(spec: Spec, token: str) -> None:
     say(f"kubeadm join on {spec.name}")
     with local_node.kubeadm_config(documents.join(kube, *local_node.name_and_address(spec), token)) as config:
         run("kubeadm", "join", config, *kube.join_args, timeout=api.patiently(600))
+    generated.remember(*generated.of_kubelet(is_control_plane=False))
     install.finish(spec)
     write_file(local_node.JOINED, "")
 
@@ -57,6 +58,7 @@ def apply() -> None:
         if version != api.settings(before).version:
             say(f"kubeadm upgrade node on {spec.name}")
             run("kubeadm", "upgrade", "node", *api.settings(spec).upgrade_args, timeout=api.patiently(600))
+            generated.remember(*generated.of_kubelet(is_control_plane=False))
         local_node.restart(spec, changed)
         local_node.wait_until_healthy(spec)
     except StepError as error:

@@ -86,4 +86,9 @@ def stores(stack: Stack) -> Iterator[Finding]:
             yield ("etcd", name, "s3"), "has one of accessKeyId and secretAccessKey; give both, or neither"
 
 
-CHECKS = [own_or_external, member_count, quorum_online, version, external_tls, stores]
+def alerts(stack: Stack) -> Iterator[Finding]:
+    if stack.etcd.external_endpoints and not stack.etcd.members and stack.alerts.webhook is not None:
+        yield ("alerts", "webhook"), "has no effect with externalEndpoints, as members send it; remove it"
+
+
+CHECKS = [own_or_external, member_count, quorum_online, version, external_tls, stores, alerts]

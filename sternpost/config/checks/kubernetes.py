@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from ipaddress import IPv4Network
 from urllib.parse import urlsplit
 
+from ...protocol.kubernetes import POD_NETWORK
 from ..base import Key, UnknownValue
-from ..kubernetes import POD_NETWORK, Addon
+from ..kubernetes import Addon
 from ..mistakes import Finding
 from ..stack import Stack
 from ..values import numbers

@@ -5,6 +5,7 @@ from typing import Any
 
 from sternpost.config.aws import Aws
 from sternpost.config.kubernetes import Addon
+from sternpost.protocol.kubernetes import HOST_LABEL, ZONE_LABEL, spread_over
 from sternpost.render.merging import deep_merge
 
 # The controller's minor version follows Kubernetes's. Its chart's default lags behind.
@@ -21,7 +22,9 @@ _CONTROLLER_IMAGES = {
 _NOT_A_VOLUME_TAG = re.compile(r"kubernetes\.io|ebs\.csi\.aws\.com/|CSIVolume(Snapshot)?Name$|.*=")
 
 
-def presets(aws: Aws, cluster: str, region: str, kubernetes_version: str) -> dict[str, Addon]:
+def presets(
+    aws: Aws, cluster: str, region: str, kubernetes_version: str, control_planes: int = 3
+) -> dict[str, Addon]:
     """In the order of installation: nodes stay tainted until the cloud controller runs."""
     addons = {}
     if aws.cloud_controller.enabled:
@@ -37,7 +40,9 @@ def presets(aws: Aws, cluster: str, region: str, kubernetes_version: str) -> dic
             repository=aws.ebs_csi_driver.repository
             or "https://kubernetes-sigs.github.io/aws-ebs-csi-driver",
             version="2.64.0",
-            values=deep_merge(_driver_values(cluster, region, aws.tags), aws.ebs_csi_driver.values),
+            values=deep_merge(
+                _driver_values(cluster, region, aws, control_planes), aws.ebs_csi_driver.values
+            ),
         )
     return addons
 
@@ -59,7 +64,9 @@ def _controller_values(cluster: str, kubernetes_version: str) -> dict[str, Any]:
     }
 
 
-def _driver_values(cluster: str, region: str, tags: dict[str, str]) -> dict[str, Any]:
+def _driver_values(cluster: str, region: str, aws: Aws, control_planes: int) -> dict[str, Any]:
+    # Only the cloud controller gives nodes their zone.
+    tags, keys = aws.tags, [HOST_LABEL, ZONE_LABEL] if aws.cloud_controller.enabled else [HOST_LABEL]
     return {
         "controller": {
             "region": region,
@@ -68,6 +75,13 @@ def _driver_values(cluster: str, region: str, tags: dict[str, str]) -> dict[str,
             # Only the control planes' roles may touch volumes.
             "nodeSelector": {"node-role.kubernetes.io/control-plane": ""},
             "tolerations": [{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}],
+            # On one control plane a second pod adds nothing, and a budget would block its drain for ever.
+            "replicaCount": min(2, control_planes),
+            "podDisruptionBudget": {
+                "enabled": control_planes > 1,
+                "unhealthyPodEvictionPolicy": "AlwaysAllow",
+            },
+            "topologySpreadConstraints": [spread_over(key) for key in keys],
         },
         # Workers keep their metadata service from pods that have a network of their own.
         "node": {"hostNetwork": True, "enableWindows": False},

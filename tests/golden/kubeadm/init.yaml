@@ -57,6 +57,10 @@ controllerManager:
   extraArgs:
   - name: flex-volume-plugin-dir
     value: /opt/libexec/kubernetes/kubelet-plugins/volume/exec/
+  - name: node-monitor-grace-period
+    value: 30s
+  - name: node-monitor-period
+    value: 2s
   - name: profiling
     value: 'false'
 etcd:

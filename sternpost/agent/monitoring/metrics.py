@@ -1,0 +1,83 @@
+"""A member's metrics, in Prometheus's text format. docs/monitoring.md says what each means."""
+
+import json
+import math
+import socketserver
+import threading
+import time
+from collections.abc import Callable, Iterator
+from http.server import BaseHTTPRequestHandler
+from typing import get_args
+
+from ...protocol.paths import AGENT_METRICS_PORT
+from ...protocol.redaction import redact
+from ...protocol.spec import Spec
+from ..etcd.answers import Agreement, Answer
+from .vitals import Vitals
+
+Sample = tuple[str, dict[str, str], float]
+
+
+def _samples(spec: Spec, me: Answer, vitals: Vitals) -> Iterator[Sample]:
+    assert spec.etcd
+    yield "backup_age_seconds", {}, vitals.backup_age
+    yield "backup_interval_seconds", {}, spec.etcd.backup_seconds
+    yield "backup_test_age_seconds", {}, vitals.test_age
+    yield "backup_test_failed", {}, bool(vitals.test_error)
+    yield "member_has_leader", {}, me.has_leader
+    yield "member_rebuilding", {}, bool(me.proposal)
+    yield "member_needs_person", {}, me.needs_person
+    yield "member_waiting", {"reason": redact(me.waiting)[:200]}, bool(me.waiting)
+    yield "epoch", {}, me.lineage.epoch
+    yield from (("hashes", {"state": one}, me.hashes == one) for one in get_args(Agreement))
+    if vitals.expiries:
+        nearest = min(vitals.expiries, key=vitals.expiries.__getitem__)
+        yield "nearest_expiry_seconds", {"certificate": nearest}, vitals.expiries[nearest]
+    if vitals.history is None or vitals.lock_ages is None:
+        return
+    for what in ("healed", "recovered", "restored"):
+        yield "recoveries", {"kind": what}, sum(one["what"] == what for one in vitals.history)
+    losses = [one["at"] for one in vitals.history if one["may_be_lost"] != "nothing"]
+    yield "last_loss_age_seconds", {}, time.time() - max(losses, default=-math.inf)
+    (holder, purpose), age = next(iter(vitals.lock_ages.items()), (("", ""), 0))
+    yield "lock_age_seconds", {"holder": holder, "purpose": purpose}, age
+
+
+def render(spec: Spec, me: Answer, vitals: Vitals) -> str:
+    lines = []
+    for name, labels, value in _samples(spec, me, vitals):
+        # Of JSON's escapes, only those for a quote and a backslash are Prometheus's too.
+        plain = {
+            key: "".join(one if one.isprintable() else " " for one in text) for key, text in labels.items()
+        }
+        pairs = ",".join(f"{key}={json.dumps(text, ensure_ascii=False)}" for key, text in plain.items())
+        number = "+Inf" if value == math.inf else round(value)
+        lines += [f"# TYPE sternpost_{name} gauge", f"sternpost_{name}{{{pairs}}} {number}"]
+    return "\n".join([*dict.fromkeys(lines), ""])
+
+
+def serve(address: str, text: Callable[[], str]) -> None:
+    """One request at a time, so that no client can take the memory that a recovery needs."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 3
+
+        def log_message(self, *_: object) -> None:
+            """A scrape is no news."""
+
+        def do_GET(self) -> None:
+            if self.path.partition("?")[0] != "/metrics":
+                self.send_error(404)
+                return
+            body = text().encode()
+            self.send_response_only(200)
+            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    class Server(socketserver.TCPServer):
+        allow_reuse_address = True
+
+    server = Server((address, AGENT_METRICS_PORT), Handler)
+    threading.Thread(target=server.serve_forever, args=(60,), daemon=True).start()

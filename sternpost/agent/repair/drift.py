@@ -1,0 +1,122 @@
+"""What has drifted on this host. It changes nothing, and is quick enough for `sternpost status`."""
+
+import contextlib
+import os
+import pwd
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...protocol import paths
+from ...protocol.codec import digest
+from ...protocol.kubernetes import API_SERVER
+from ...protocol.messages import Drift
+from ...protocol.spec import Spec
+from .. import downloads, install, state
+from ..kube import api, certificates, generated, rolling, static_pods
+from ..system import read_file, run
+
+MISSING, CHANGED, OPEN = "missing", "changed", "wrong mode or owner"
+STOPPED = "stopped"
+
+
+def find(spec: Spec) -> list[Drift]:
+    found = [*files(spec), *secrets(spec).values(), *programs(spec), *units(spec)]
+    if spec.kubernetes:
+        found += [*of_kubelet(spec), *kubelet_login()]
+        found += _control_plane() if spec.kubernetes.control_plane else []
+    return found + [
+        Drift(name, "not restarted since a repair", name) for name in sorted(state.owed(spec.role))
+    ]
+
+
+def is_changing(spec: Spec) -> bool:
+    """Whether `pulumi up` may have left this role halfway. A repair could then be a downgrade."""
+    staged = state.staged(spec.role)
+    now, wanted = spec.etcd or spec.kubernetes, staged.etcd or staged.kubernetes
+    assert now and wanted
+    has_new_file = bool(set(state.drifted(spec)) & staged.files.keys() - set(state.drifted(staged)))
+    return (
+        has_new_file or now.version != wanted.version or bool(spec.kubernetes and rolling.UNFINISHED.exists())
+    )
+
+
+def _how(path: str | Path) -> str:
+    return CHANGED if os.path.exists(path) else MISSING
+
+
+def _has_mode(path: str, mode: int) -> bool:
+    return stat.S_IMODE(os.stat(path).st_mode) == mode
+
+
+def files(spec: Spec) -> Iterator[Drift]:
+    changed = state.drifted(spec)
+    for path, file in sorted(spec.files.items()):
+        if path in changed:
+            # Only kubeadm reads its documents, and what it made from them is checked by itself.
+            yield Drift(path, _how(path), "" if path == str(paths.CLUSTER_DOCUMENTS) else file.restarts)
+        elif not _has_mode(path, file.mode):
+            yield Drift(path, OPEN)
+
+
+def secrets(spec: Spec) -> dict[str, Drift]:
+    """By name. Secrets are installed with no gate, so they are those of the last `up`, ended or not."""
+    found, digests = {}, state.secret_digests(spec.role)
+    for name, place in sorted(spec.secrets.items()):
+        if digests and name not in digests:  # that `up` takes it away
+            continue
+        if (text := read_file(place.path)) is None or digests.get(name, digest(text)) != digest(text):
+            found[name] = Drift(place.path, _how(place.path), place.restarts)
+        elif not (_has_mode(place.path, 0o600) and _is_owned_by(place.path, place.owner)):
+            found[name] = Drift(place.path, OPEN)
+    return found
+
+
+def _is_owned_by(path: str, user: str) -> bool:
+    with contextlib.suppress(KeyError):
+        return os.stat(path).st_uid == (os.geteuid() if user == "root" else pwd.getpwnam(user).pw_uid)
+    return False
+
+
+def programs(spec: Spec) -> Iterator[Drift]:
+    for program in spec.programs:
+        if not downloads.is_whole(program):
+            folder = paths.program_folder(program.name, program.version)
+            yield Drift(str(folder), _how(folder), program.restarts)
+            continue
+        for executable in downloads.executables(program):
+            place = install.place_of(program, executable)
+            # A pod network may bring its own copy of a plugin.
+            if not place.exists() or (place.parent == paths.BIN and place.resolve() != executable.resolve()):
+                yield Drift(str(place), _how(place))
+
+
+def units(spec: Spec) -> Iterator[Drift]:
+    names = install.wanted_units(spec)
+    states = run("systemctl", "is-active", *names, check=False).split()
+    for name, now in zip(names, states, strict=True):
+        if not any(paths.UNITS.glob(f"*.wants/{name}")):
+            yield Drift(name, "not enabled")
+        # Whether etcd may run is for the member's agent alone to say.
+        if now in ("inactive", "failed") and name != "etcd.service":
+            yield Drift(name, STOPPED)
+
+
+def of_kubelet(spec: Spec) -> Iterator[Drift]:
+    for path in [paths.NODE_FLAGS, *generated.of_kubelet(api.settings(spec).control_plane)]:
+        if (text := read_file(path)) is None or generated.original(path) not in (None, text):
+            yield Drift(str(path), _how(path), "kubelet")
+
+
+def kubelet_login() -> list[Drift]:
+    if certificates.can_kubelet_log_in():
+        return []
+    return [Drift(str(certificates.KUBELET_CLIENT), "missing or expired", "kubelet")]
+
+
+def _control_plane() -> list[Drift]:
+    unusable = [certificates.files_of(name)[0] for name in certificates.unusable()]
+    found = [Drift(str(path), "missing or unusable", static_pods.reader_of(path)) for path in unusable]
+    if static_pods.is_paused():
+        return [*found, Drift(API_SERVER, STOPPED)]
+    return found + [Drift(str(path), _how(path), path.stem) for path in static_pods.changed()]

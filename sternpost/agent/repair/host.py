@@ -1,0 +1,205 @@
+"""Puts one role of this host right: its files, which disturbs nothing, and then gated restarts."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from ...protocol import paths
+from ...protocol.codec import digest
+from ...protocol.errors import FinalError, StepError
+from ...protocol.messages import Drift, RepairPlan
+from ...protocol.progress import say, wait_for
+from ...protocol.spec import Role, Spec
+from .. import claims, disruption, downloads, hand_edits, install, keys, lock, staging, state
+from ..environment import proxied
+from ..etcd import health
+from ..etcd import steps as etcd
+from ..kube import (
+    api,
+    certificates,
+    control_plane,
+    generated,
+    local_node,
+    rolling,
+    static_pods,
+    tokens,
+    upkeep,
+)
+from ..system import is_running, read_file, run, write_file
+from . import drift
+
+_PURPOSE, _TOKEN_SECONDS = "repair", 1800
+_BOOTSTRAP = paths.KUBERNETES / "bootstrap-kubelet.conf"
+
+
+def _running(role: Role) -> Spec:
+    is_ours = disruption.member() if role == "etcd" else disruption.kubernetes_node()
+    if not (is_ours and (applied := state.applied(role))):
+        raise FinalError(f"this host does not serve {role} yet, or no longer does; raise its `generation`")
+    if drift.is_changing(applied.spec) and drift.find(applied.spec):
+        raise FinalError("its last change did not end; finish or revert that with `pulumi up` first")
+    return applied.spec
+
+
+def plan(role: Role) -> RepairPlan:
+    spec = _running(role)
+    found, node_name = drift.find(spec), local_node.name(spec) if spec.kubernetes else ""
+    with contextlib.suppress(StepError):  # then the reason is among the rest, or on another host
+        if node_name and not api.get("node", node_name, user=api.KUBELET):
+            found.append(Drift(f"Node/{node_name}", drift.MISSING, "kubelet"))
+    needs_token = bool(spec.kubernetes and drift.kubelet_login())
+    return RepairPlan(drift=found, serves=_runs(spec), node=node_name, needsToken=needs_token)
+
+
+def _runs(spec: Spec) -> bool:
+    """Without a certificate, which may be what is missing."""
+    if spec.etcd:
+        return is_running("etcd")
+    if api.settings(spec).control_plane:
+        return static_pods.is_api_server_running()
+    return is_running("containerd") and local_node.is_kubelet_healthy()
+
+
+def _put_files_back(spec: Spec, secrets: Mapping[str, str]) -> None:
+    wrong, digests = drift.secrets(spec), state.secret_digests(spec.role)
+    # A key of another run could make Secrets unreadable, or cut this host off.
+    if others := [one.what for name, one in wrong.items() if digest(secrets.get(name)) != digests.get(name)]:
+        raise FinalError(
+            f"the stack's state does not hold the {others[0]} that this host was last given; "
+            "raise its `generation` and run `pulumi up`"
+        )
+    if (changed := wrong.get("encryption.yaml")) and keys.are_dropped(
+        read_file(changed.what) or "", secrets["encryption.yaml"]
+    ):
+        raise FinalError(
+            f"{changed.what} holds a key that the stack does not, and Secrets may have been written with it; "
+            "once none needs it, delete that file and repair again"
+        )
+    found = [*drift.files(spec), *wrong.values(), *drift.programs(spec)]
+    state.owe(spec.role, (one.restarts for one in found))  # first, as the drift then no longer shows
+    for name, one in wrong.items():
+        if one.how == drift.CHANGED:
+            hand_edits.keep(one.what)
+        staging.write_secret(spec.secrets[name], secrets[name])
+    with proxied(spec.role):
+        for program in spec.programs:
+            downloads.fetch(program)
+    install.install(spec)
+
+
+def repair_member(secrets: Mapping[str, str]) -> None:
+    spec = _running("etcd")
+    _put_files_back(spec, secrets)
+    owed = state.owed("etcd")
+    run("systemctl", "restart" if "sternpost-member" in owed else "start", "sternpost-member")
+    if "etcd" in owed and is_running("etcd") and etcd.serves_soon(spec):
+        with lock.held(health.cluster(spec), spec.name, _PURPOSE) as held:
+            etcd.step_aside(spec, held)
+            etcd.restart(spec)
+    elif "etcd" in owed:
+        claims.give_way()
+        run("systemctl", "try-restart", "etcd")
+    state.forget_owed("etcd")
+
+    def serves() -> bool:
+        claims.give_way()
+        return bool(health.serving(spec.address))
+
+    wait_for(f"{spec.name} to serve", serves, 120)
+
+
+def repair_node(secrets: Mapping[str, str], token: str) -> None:
+    """A worker's lock is taken for it, by a control plane."""
+    spec = _running("kubernetes")
+    kube = api.settings(spec)
+    _put_files_back(spec, secrets)
+    _put_kubelets_files_back(spec)
+    if kube.control_plane:
+        control_plane.mend_credentials(spec)
+    needs_login = bool(drift.kubelet_login())
+    if needs_login and not (token or kube.control_plane):
+        raise FinalError("kubelet needs a token for a new certificate; run `sternpost repair` again")
+    if needs_login:
+        state.owe("kubernetes", ["kubelet"])
+    with _turn(spec) if kube.control_plane else contextlib.nullcontext():
+        if needs_login:
+            _prepare_login(token or _own_token(spec))
+        _restart(spec)
+        if needs_login:
+            _finish_login()
+        state.forget_owed("kubernetes")
+    wait_for("the API", lambda: api.is_ready(kube.endpoint), api.patiently(120))
+    upkeep.follow_own_node()
+    # The pod network is put right after the nodes.
+    local_node.wait_until_healthy(replace(spec, kubernetes=replace(kube, has_network=False)))
+
+
+def _put_kubelets_files_back(spec: Spec) -> None:
+    for one in drift.of_kubelet(spec):
+        if (text := generated.original(Path(one.what))) is None:
+            raise FinalError(f"there is no copy of {one.what}; reinstall the host and raise its `generation`")
+        state.owe("kubernetes", [one.restarts])
+        hand_edits.keep(one.what)
+        write_file(one.what, text, 0o600)
+
+
+def _turn(spec: Spec) -> contextlib.AbstractContextManager[object]:
+    if static_pods.is_paused():  # a reboot or a replacement that stopped it would hold the lock
+        return lock.held(api.cluster_etcd(), spec.name, _PURPOSE, wait=60)
+    if (state.owed("kubernetes") or static_pods.changed()) and _serves(spec):
+        return rolling.turn(spec, _PURPOSE)
+    return contextlib.nullcontext()
+
+
+def _serves(spec: Spec) -> bool:
+    """One answer that is late must not open the gate."""
+    with contextlib.suppress(StepError):
+        return static_pods.is_api_server_running() and wait_for(
+            "this API server",
+            lambda: api.require_ready(f"{spec.address}:{paths.API_PORT}"),
+            api.patiently(20),
+        )
+    return False
+
+
+def _restart(spec: Spec) -> None:
+    owed, is_control_plane = state.owed("kubernetes"), api.settings(spec).control_plane
+    if is_control_plane:
+        static_pods.resume()
+        before, changed = static_pods.manifests(), static_pods.changed()
+        for path in changed:
+            hand_edits.keep(path)
+        if changed or owed & before.keys():
+            control_plane.write_manifests(spec)
+        for component, manifest in static_pods.manifests().items():
+            if component in owed and manifest and manifest == before[component]:
+                static_pods.start_anew(component, manifest)
+    stopped = {unit for unit in ("containerd", "kubelet") if not is_running(unit)}
+    local_node.restart(spec, owed | stopped)
+    if is_control_plane:
+        static_pods.wait_until_serving(spec)
+
+
+def _own_token(spec: Spec) -> str:
+    mint = partial(tokens.mint, _TOKEN_SECONDS, f"for the kubelet of {spec.name}")
+    return wait_for("a token for kubelet", mint, api.patiently(60))
+
+
+def _prepare_login(token: str) -> None:
+    """With a token, and no certificate that it can use, kubelet asks for a new one as at its join."""
+    say("kubelet asks for a new certificate")
+    document = yaml.safe_load(api.KUBELET.read_bytes())
+    document["users"][0]["user"] = {"token": token}
+    write_file(_BOOTSTRAP, yaml.safe_dump(document), 0o600)
+    hand_edits.keep(certificates.KUBELET_CLIENT)
+    certificates.KUBELET_CLIENT.unlink(missing_ok=True)
+
+
+def _finish_login() -> None:
+    wait_for("kubelet to get its certificate", certificates.can_kubelet_log_in, api.patiently(120))
+    _BOOTSTRAP.unlink()
+    generated.remember(api.KUBELET)

@@ -1,0 +1,97 @@
+"""Reboots keep the window, and a drain that is blocked backs off while others go first."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from sternpost.agent import hours, lock, reboots
+from sternpost.agent.kube import blocked_drains
+from sternpost.protocol.errors import StepError
+
+from ..render.specs import member_spec
+from .test_node_gates import DRAIN, control_plane  # noqa: F401
+
+BUDGET = 'error when evicting pods/"db-0" -n "shop" (will retry after 5s): Cannot evict pod'
+NIGHTS = "02:00-05:00"
+
+
+@pytest.fixture
+def now(monkeypatch):
+    """It starts at midnight."""
+    now = SimpleNamespace(seconds=0, time=lambda: now.seconds)
+    for module in (hours, blocked_drains):
+        monkeypatch.setattr(module, "time", now)
+    monkeypatch.setattr(reboots.operating_system, "wants_reboot", lambda: True)
+    return now
+
+
+@pytest.fixture
+def asking(around, control_plane, now):  # noqa: F811
+    for name in ("w-1", "w-2"):
+        around.add_node(name, annotations={"sternpost.io/reboot-asked": "boot"})
+    return control_plane
+
+
+@pytest.mark.parametrize(("hour", "reboots_now"), [(1, False), (3, True)])
+def test_a_member_reboots_only_in_the_window(machine, around, now, hour, reboots_now):
+    now.seconds = hour * 3600
+    reboots.begin_own(machine.stage(member_spec({"upkeep.window": NIGHTS})))
+    assert bool(around.ran("systemctl reboot")) is bool(around.lock_holders()) is reboots_now
+
+
+@pytest.mark.parametrize(("hour", "drained"), [(1, []), (3, ["w-1"])])
+def test_a_worker_is_drained_only_in_the_window(around, asking, now, hour, drained):
+    now.seconds = hour * 3600
+    reboots.tend_workers(replace(asking, window=NIGHTS))
+    assert around.cordoned() == drained
+
+
+def test_a_turn_that_has_begun_is_finished_after_the_window(machine, around, asking):
+    lock.take(machine.etcd, "w-2", "worker-reboot", wait=0)
+    reboots.tend_workers(replace(asking, window=NIGHTS))
+    assert "sternpost.io/reboot-granted" in machine.nodes["w-2"]["metadata"]["annotations"]
+
+
+def test_a_blocked_worker_loses_no_pod_and_the_next_goes_first(around, asking):
+    around.on("kubectl try-drain w-1", lambda: BUDGET)
+    reboots.tend_workers(asking)
+    assert [words[2] for words in around.ran(DRAIN)] == around.cordoned() == around.lock_holders() == ["w-2"]
+
+
+def test_it_is_tried_later_and_later_and_then_named(machine, around, asking, now):
+    del machine.nodes["w-2"]
+    tried_at = []
+    for now.seconds in range(0, 250, 5):
+        around.hooks.clear()
+        around.on("kubectl try-drain", lambda: tried_at.append(now.seconds) or BUDGET)
+        reboots.tend_workers(asking)
+        if now.seconds < 45:
+            reboots.name_blocked()
+    assert tried_at == [0, 15, 45, 105, 225]
+    with pytest.raises(StepError, match=r"the reboot of w-1 waits.*a disruption budget keeps shop/db-0"):
+        reboots.name_blocked()
+
+    machine.nodes["w-1"]["metadata"]["annotations"].clear()
+    reboots.name_blocked()
+    assert blocked_drains.everyone() == {}
+
+
+def test_a_drain_that_fails_halfway_leaves_the_pods_alone_for_a_quarter_of_an_hour(
+    machine, around, asking, now
+):
+    del machine.nodes["w-2"]
+    around.on(DRAIN, lambda: BUDGET)
+    with pytest.raises(StepError, match="could not be drained"):
+        reboots.tend_workers(asking)
+    for now.seconds, drains in ((899, 1), (900, 2)):
+        reboots.tend_workers(asking)
+        assert len(around.ran(DRAIN)) == drains
+    assert blocked_drains.everyone() == {}
+
+
+def test_a_blocked_control_plane_takes_no_lock(around, asking):
+    around.on("kubectl try-drain cp-a", lambda: BUDGET)
+    reboots.begin_own(asking)
+    assert not (around.ran(DRAIN) or around.called("kv/put") or around.lock_holders())
+    assert list(blocked_drains.everyone()) == ["cp-a"]
