@@ -188,7 +188,19 @@ class KubeadmCluster(pulumi.ComponentResource):
                 remember_offline(machine, spec, secrets)
             else:
                 prefix = f"{self._name}-{name}"
-                staged.append(NodeSteps(self, prefix, self._planner, planned, machine, owner, spec, secrets))
+                staged.append(
+                    NodeSteps(
+                        self,
+                        prefix,
+                        self._planner,
+                        planned,
+                        machine,
+                        owner,
+                        spec,
+                        secrets,
+                        self._args.settings.needs_cgroup_v2,
+                    )
+                )
         return staged
 
     def _declare_intent(self, named: list[str]) -> local.Command:

@@ -1,6 +1,5 @@
 """The commands through which Pulumi drives the agent. None has a `delete`: that would need the host alive."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar, cast, overload
@@ -10,7 +9,7 @@ from pulumi_command import local, remote
 
 from sternpost.protocol import messages as m
 from sternpost.protocol import rules, steps
-from sternpost.protocol.codec import encode
+from sternpost.protocol.codec import encode, result_in
 from sternpost.protocol.plan import PlannedNode
 from sternpost.protocol.spec import Json, Role, Spec
 from sternpost.protocol.steps import Request, Step
@@ -101,6 +100,7 @@ class NodeSteps:
         owner: pulumi.Input[str],
         spec: pulumi.Output[Spec],
         secrets: dict[str, pulumi.Output[str]],
+        needs_cgroup_v2: bool = False,
     ) -> None:
         self.machine, self._parent, self._name, self._secrets = machine, parent, name, secrets
         self._planner, self._planned = planner, planned
@@ -118,6 +118,8 @@ class NodeSteps:
             archive=str(bundle.path),
             patience=60 if machine.revision is None else 600,  # a new instance is still booting
         )
+        if needs_cgroup_v2:
+            host["needsCgroupV2"] = True
         proxy = {"STERNPOST_PROXY": secrets["proxy.env"]} if "proxy.env" in secrets else {}
         check = self.run_locally("check", steps.PREFLIGHT, host, machine.depends_on, environment=proxy)
         is_etcd = role == "etcd"
@@ -210,4 +212,4 @@ def remember_offline(
 
 
 def result_of(command: local.Command | remote.Command) -> pulumi.Output[Any]:
-    return command.stdout.apply(json.loads)
+    return command.stdout.apply(result_in)

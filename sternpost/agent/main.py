@@ -62,5 +62,5 @@ def main() -> int:
         say(f"{step.name} failed: {error}")
         return 1
     if result is not None:
-        print(encode(result))
+        print(f"\n{encode(result)}")  # on a line of its own, whatever the login shell has printed
     return 0

@@ -6,7 +6,7 @@ from pydantic import Field, SecretStr
 
 from . import values
 from .base import Model
-from .keys import HostKey, PrivateKey
+from .keys import HostKey, SshKey
 from .values import Address, BaseUrl, Host, InstanceType, Line, User, Zone, matching, reading
 
 registry = matching(
@@ -24,7 +24,7 @@ class Bastion(Model):
     port: int = Field(22, ge=1, le=65535, description="Its SSH port.")
     user: User | None = Field(None, description="The user on it. Default: `ssh.user`.")
     host_key: HostKey | None = Field(None, description="Its Ed25519 or ECDSA host key, as `type base64`.")
-    private_key: PrivateKey | None = Field(None, description="The key for it. Default: `ssh.privateKey`.")
+    private_key: SshKey | None = Field(None, description="The key for it. Default: `ssh.privateKey`.")
 
 
 class Ssh(Model):
@@ -32,9 +32,7 @@ class Ssh(Model):
 
     user: User = Field("root", description="root, or a user with passwordless sudo.")
     port: int = Field(22, ge=1, le=65535, description="The SSH port of nodes that name none.")
-    private_key: PrivateKey | None = Field(
-        None, description="A key with no passphrase. Default: the SSH agent."
-    )
+    private_key: SshKey | None = Field(None, description="A key with no passphrase. Default: the SSH agent.")
     bastion: Bastion | None = Field(None, description="A jump host to go through.")
     accept_unknown_host_keys: bool = Field(
         False, description="Connects, unverified, to hosts with no known key."

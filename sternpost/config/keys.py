@@ -19,7 +19,12 @@ HOW_TO_SET = "as in `pulumi config set --secret --path KEY < FILE`"
 
 
 def pem(value: Any) -> str:
-    return "".join(f"{each.strip()}\n" for each in text(value).strip().splitlines())
+    lines = text(value).strip().splitlines()
+    if len(lines) == 1:  # as when it is pasted into YAML with no `|`
+        lines = (
+            re.findall(r"-----[A-Z0-9 ]+-----|[^\s-]+", lines[0]) if lines[0].startswith("-----") else lines
+        )
+    return "".join(f"{each.strip()}\n" for each in lines)
 
 
 def load_certificate(certificates: str) -> "Certificate":
@@ -84,6 +89,17 @@ def private_key(value: Any) -> str:
     return result
 
 
+def ssh_key(value: Any) -> str:
+    from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+
+    result = private_key(value)
+    if not isinstance(
+        load_key(result), ed25519.Ed25519PrivateKey | ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
+    ):
+        raise ValueError("is of a kind that sshd does not take; give an Ed25519, ECDSA or RSA key")
+    return result
+
+
 def tls_key(value: Any) -> str:
     from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
@@ -133,5 +149,6 @@ def encryption_key(value: Any) -> str:
 PemCertificate = Annotated[str, reading(certificate)]
 TlsKey = Annotated[SecretStr, reading(tls_key)]
 PrivateKey = Annotated[SecretStr, reading(private_key)]
+SshKey = Annotated[SecretStr, reading(ssh_key)]
 HostKey = Annotated[str, reading(host_key)]
 EncryptionKey = Annotated[SecretStr, reading(encryption_key)]

@@ -201,6 +201,11 @@ class Kubernetes(Model):
     )
 
     @property
+    def needs_cgroup_v2(self) -> bool:
+        allows_v1 = self.kubelet.get("failCgroupV1") is False or "fail-cgroupv1" in self.extra_args.kubelet
+        return read.numbers(self.version) >= (1, 35) and not allows_v1
+
+    @property
     def workers_named_like_the_api(self) -> list[str]:
         given = [*self.cert_sans, (self.endpoint or "").rpartition(":")[0]]
         return [

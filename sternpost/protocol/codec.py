@@ -42,3 +42,8 @@ def _decode(kind: Any, data: Any) -> Any:
 
 def digest(*values: object) -> str:
     return hashlib.sha256(encode(values).encode()).hexdigest()[:16]
+
+
+def result_in(output: str) -> Any:
+    """Of a step. It is the last line, as a login shell may have printed others."""
+    return json.loads(output.rstrip().rpartition("\n")[2] or "null")

@@ -19,6 +19,7 @@ class Preflight(TypedDict):
     agent: str  # the archive's digest
     archive: str
     patience: int  # seconds for which the host may stay silent
+    needsCgroupV2: NotRequired[bool]
 
 
 class Proxy(TypedDict):

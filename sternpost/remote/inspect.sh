@@ -2,7 +2,10 @@
 # Prints what decides whether a host can work. It changes nothing, and needs neither Python nor root.
 if [ "$(id -u)" = 0 ]; then sudo=; else sudo="sudo -n"; fi
 PATH=$PATH:/usr/sbin:/sbin
-$sudo true 2>/dev/null && echo root=yes
+echo # the login shell may have left a line unfinished
+echo "clock=$(date +%s)"
+refusal=$(LC_ALL=C $sudo true 2>&1) && echo root=yes
+case $refusal in *"have a tty"*) echo tty=yes ;; esac
 echo "python=$(python3 -c 'import sys; print(*sys.version_info[:2], sep=".")' 2>/dev/null)"
 echo "machine=$(uname -sm)"
 [ -d /run/systemd/system ] && echo systemd=yes
@@ -11,4 +14,14 @@ echo "owner=$($sudo cat /etc/sternpost/owner 2>/dev/null)"
 echo "agent=$(readlink /opt/sternpost/agent/current)"
 $sudo test -e /etc/kubernetes/kubelet.conf 2>/dev/null && echo kubernetes=yes
 systemctl is-active --quiet etcd.service 2>/dev/null && echo etcd=yes
+echo "roles=$($sudo find /var/lib/sternpost -maxdepth 2 -name staged.json 2>/dev/null | tr '\n' ' ')"
+echo "cgroups=$(stat -fc %T /sys/fs/cgroup)"
+echo "free=$(df -Pm /opt /var/lib 2>/dev/null | awk 'NR > 1 { print $4 }' | sort -n | head -n 1)"
+printf units=
+for unit in docker crio k3s k3s-agent rke2-server rke2-agent k0scontroller k0sworker snap.microk8s.daemon-kubelite; do
+    if systemctl is-active --quiet $unit.service || [ "$(systemctl is-enabled $unit.service)" = enabled ]; then
+        printf '%s ' $unit
+    fi
+done 2>/dev/null
+echo
 exit 0

@@ -1,6 +1,7 @@
 """The first step on a host: refuses one that cannot work before anything changes, or installs the agent."""
 
 import shlex
+import time
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -9,11 +10,41 @@ from ..protocol.errors import FinalError
 from ..protocol.messages import Preflight
 from ..protocol.operating_systems import OLDEST_PYTHON, PYTHON
 from ..protocol.progress import wait_for
+from ..protocol.spec import Role
 from . import ssh
 from .login import Login
 
+_CLOCK_SECONDS = 60
+_FREE_MIB = {"etcd": 1024, "kubernetes": 2048}
+_RUNTIMES = ("docker", "crio")  # they are in the way of Kubernetes, but not of etcd
 
-def objection(facts: Mapping[str, str], user: str, owner: str, address: str) -> str | None:
+
+def objection(facts: Mapping[str, str], user: str, given: Preflight, clock_ahead: float = 0) -> str | None:
+    reason = _to_any_run(facts, user, given["owner"], given["address"])
+    if not reason and given.get("needsCgroupV2") and facts["cgroups"] != "cgroup2fs":
+        reason = (
+            "it has cgroup v1, which Kubernetes 1.35 and later refuse; boot it with "
+            "systemd.unified_cgroup_hierarchy=1, or set kubernetes.kubelet.failCgroupV1 to false"
+        )
+    # On a host that serves already, `up` may be what mends it, and `sternpost status` names these.
+    is_new = f"/{given['role']}/" not in facts["roles"]
+    return reason or (_to_a_new_role(facts, given["role"], clock_ahead) if is_new else None)
+
+
+def _to_a_new_role(facts: Mapping[str, str], role: Role, clock_ahead: float) -> str | None:
+    if units := [one for one in facts["units"].split() if role == "kubernetes" or one not in _RUNTIMES]:
+        return f"it runs {' and '.join(units)}, which sternpost would break; remove that, or use another host"
+    if abs(clock_ahead) > _CLOCK_SECONDS:
+        side = "ahead of" if clock_ahead > 0 else "behind"
+        return f"its clock is {abs(clock_ahead):.0f} s {side} this machine's; correct the one that is wrong"
+    if facts["free"] and int(facts["free"]) < _FREE_MIB[role]:
+        return f"it has {facts['free']} MiB free for /opt or /var/lib; make room for {_FREE_MIB[role]} MiB"
+    return None
+
+
+def _to_any_run(facts: Mapping[str, str], user: str, owner: str, address: str) -> str | None:
+    if "tty" in facts:
+        return f"sudo wants a terminal; add `Defaults:{user} !requiretty` to its sudoers"
     if "root" not in facts:
         return f"sudo is missing or wants a password; give {user} passwordless sudo, or log in as root"
     oldest = ".".join(map(str, OLDEST_PYTHON))
@@ -40,9 +71,11 @@ def _script(name: str) -> str:
 def check_and_install(login: Login, given: Preflight) -> None:
     def attempt() -> bool:
         with ssh.connected(login, 10) as client:
+            asked = time.time()
             lines = ssh.execute(client, _script("inspect.sh"), seconds=60).output.splitlines()
             facts = dict(line.split("=", 1) for line in lines if "=" in line)
-            if reason := objection(facts, login.user, given["owner"], given["address"]):
+            clock = float(facts.get("clock", asked))  # read between the question and the answer
+            if reason := objection(facts, login.user, given, clock - min(max(clock, asked), time.time())):
                 raise FinalError(f"{given['name']} ({login.host}) cannot be used, and is unchanged: {reason}")
             if facts["agent"] != given["agent"]:
                 command = login.as_root(f"{_script('unpack.sh')} {given['agent']}")

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import json
 import logging
 import socket
 import threading
@@ -10,12 +9,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from types import NoneType
 from typing import cast
 
 import paramiko
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
 from paramiko.hostkeys import HostKeyEntry
 
-from ..protocol.codec import decode, encode
+from ..protocol.codec import decode, encode, result_in
 from ..protocol.errors import FinalError, StepError
 from ..protocol.progress import say
 from ..protocol.steps import NOT_HERE, Request, Response, Step
@@ -23,6 +29,7 @@ from .login import Login
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # it would print its tracebacks
 _LONGEST_STEP = 4 * 3600
+_KEYS_THAT_SSHD_TRIES = 6
 
 
 class UnreachableError(StepError):
@@ -38,6 +45,9 @@ class Result:
 
 @cache
 def _private_key(text: str) -> paramiko.PKey:
+    with contextlib.suppress(ValueError, TypeError):  # paramiko does not read PKCS #8
+        key = load_pem_private_key(text.encode(), None)
+        text = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode()
     for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
         with contextlib.suppress(paramiko.SSHException):
             return kind.from_private_key(io.StringIO(text))
@@ -104,6 +114,14 @@ def _socket(
     return direct
 
 
+def _about_the_agent() -> str:
+    with contextlib.closing(paramiko.Agent()) as agent:
+        count = len(agent.get_keys())
+    if count > _KEYS_THAT_SSHD_TRIES:
+        return f"; the SSH agent holds {count} keys, more than sshd tries; set ssh.privateKey"
+    return "" if count else "; the SSH agent holds no key; run `ssh-add`, or set ssh.privateKey"
+
+
 @contextlib.contextmanager
 def connected(
     login: Login, seconds: float = 5, greeting: float = 15, bastions: Bastions | None = None
@@ -128,9 +146,15 @@ def connected(
             )
         except paramiko.BadHostKeyException:
             raise UnreachableError(f"{login.host} shows another host key than the pinned one") from None
-        except paramiko.AuthenticationException:
-            raise UnreachableError(f"{login.host} refuses our SSH key for the user {login.user}") from None
         except (OSError, EOFError, paramiko.SSHException) as error:
+            transport = client.get_transport()
+            # After some wrong keys sshd hangs up, and with no key at all nothing is tried.
+            is_refusal = isinstance(error, paramiko.AuthenticationException) or not login.private_key
+            if is_refusal and transport and transport.initial_kex_done:
+                hint = "" if login.private_key else _about_the_agent()
+                raise UnreachableError(
+                    f"{login.host} refuses our SSH key for the user {login.user}{hint}"
+                ) from None
             raise UnreachableError(f"{login.host}:{login.port} cannot be reached: {error}") from None
         yield client
 
@@ -197,7 +221,7 @@ def call(
         raise FinalError(
             f"{login.host}: " + ("\n".join(held) or f"{step.name} failed: {result.errors[-500:]}")
         )
-    return decode(step.response, json.loads(result.output or "null"))
+    return decode(step.response, None if step.response is NoneType else result_in(result.output))
 
 
 def call_any(

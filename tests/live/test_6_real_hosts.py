@@ -39,7 +39,9 @@ def test_a_host_that_cannot_work_is_named_and_left_unchanged(labs):
         "box-b": ("rm /usr/bin/python3", "no python3"),
         "box-c": ("echo '0123456789ab production' >/etc/sternpost/owner", "another cluster (production)"),
         "box-d": ("mkdir /etc/kubernetes && touch /etc/kubernetes/kubelet.conf", "sternpost did not install"),
-        "box-e": ("true", "has no address 10.77.0.99"),
+        "box-e": ("sed -i '1i printf Welcome' ~admin/.bashrc", "has no address 10.77.0.99"),
+        "etcd-a": ("systemd-run --unit=k3s sleep 600", "it runs k3s"),
+        "etcd-b": ("echo 'Defaults requiretty' >>/etc/sudoers.d/admin", "sudo wants a terminal"),
     }
     hosts = running.add_hosts(cases)
     for host in hosts:
@@ -53,6 +55,28 @@ def test_a_host_that_cannot_work_is_named_and_left_unchanged(labs):
             f"{name} ({stacks.address_of(name)}) cannot be used" in line and reason in line for line in lines
         ), name
     assert list(map(files_of, hosts)) == before
+
+
+@quick
+def test_a_chatty_shell_a_pkcs8_key_and_a_known_hosts_file_as_people_keep_it(labs, tmp_path):
+    labs.empty()
+    [host] = running.add_hosts(["box-a"])
+    key, known = tmp_path / "key", tmp_path / "known_hosts"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ecdsa", "-m", "PKCS8", "-N", "", "-f", key], check=True)
+    host.run(
+        "cat >~admin/.ssh/authorized_keys; sed -i '1i echo Welcome; printf \"{ $RANDOM\"' ~admin/.bashrc",
+        stdin=key.with_suffix(".pub").read_text(),
+    )
+    known.write_text(f"@cert-authority *.example.test {host.host_key}\n{host.spec.address} {host.host_key}\n")
+    subprocess.run(["ssh-keygen", "-H", "-f", known], check=True, capture_output=True)
+    config = stacks.etcd_alone([])
+    config["etcd"]["members"] = {"one": {"host": host.spec.address}}
+    config["ssh"] |= {"knownHostsFile": str(known), "privateKey": Secret(" ".join(key.read_text().split()))}
+    stack = labs.another("lab", config)
+    stack.up()
+    assert "Welcome" in stack.sternpost("ssh", "one", "true")
+    assert stack.outputs["clusterId"] == stack.wait_until_well()["members"][0]["clusterId"]
+    assert stack.sternpost("backup").splitlines()[0].endswith(".db.gz")
 
 
 def own_authority(folder, name):

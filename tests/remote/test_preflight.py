@@ -11,7 +11,13 @@ GOOD = {
     "systemd": "yes",
     "addresses": "127.0.0.1 192.0.2.11 ",
     "owner": "",
+    "roles": "",
+    "units": "",
+    "free": "9000",
+    "cgroups": "cgroup2fs",
 }
+GIVEN = {"owner": "abc", "address": "192.0.2.11", "role": "kubernetes", "needsCgroupV2": True}
+SERVES = {"roles": "/var/lib/sternpost/kubernetes/staged.json "}
 
 
 @pytest.mark.parametrize(
@@ -22,6 +28,7 @@ GOOD = {
         ({"owner": "abc prod", "kubernetes": "yes", "etcd": "yes"}, None),
         ({"addresses": ""}, None),
         ({"root": None}, "give admin passwordless sudo"),
+        ({"root": None, "tty": "yes"}, "Defaults:admin !requiretty"),
         ({"python": ""}, "no python3"),
         ({"python": "3.9"}, "its Python is 3.9"),
         ({"machine": "Linux riscv64"}, "is Linux riscv64"),
@@ -30,9 +37,24 @@ GOOD = {
         ({"kubernetes": "yes"}, "runs kubernetes that sternpost did not install"),
         ({"etcd": "yes"}, "runs etcd that sternpost did not install"),
         ({"addresses": "192.0.2.110 "}, "no address 192.0.2.11;"),
+        ({"units": "docker k3s "}, "runs docker and k3s"),
+        ({"units": "docker ", "roles": "/var/lib/sternpost/etcd/staged.json "}, "runs docker"),
+        ({"free": "1500"}, "1500 MiB free"),
+        ({"free": "5", "units": "docker "} | SERVES, None),
+        ({"cgroups": "tmpfs"} | SERVES, "it has cgroup v1"),
     ],
 )
 def test_objections(facts, why):
     seen = {name: value for name, value in (GOOD | facts).items() if value is not None}
-    said = objection(seen, "admin", "abc", "192.0.2.11")
+    said = objection(seen, "admin", GIVEN)
     assert why in said if why else said is None
+
+
+def test_docker_and_cgroup_v1_are_no_obstacle_to_etcd():
+    given = GIVEN | {"role": "etcd", "needsCgroupV2": False}
+    assert objection(GOOD | {"units": "docker ", "cgroups": "tmpfs"}, "admin", given) is None
+
+
+@pytest.mark.parametrize(("ahead", "why"), [(50, "None"), (-400, "400 s behind"), (90, "90 s ahead of")])
+def test_a_wrong_clock(ahead, why):
+    assert why in str(objection(GOOD, "admin", GIVEN, ahead))
