@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 
 import pulumi
+from pulumi_command import local
 
 from sternpost.aliases import keeps_old_names
 from sternpost.config.kubernetes import Addon
@@ -28,21 +30,32 @@ class AddonsArgs:
 class Addons(pulumi.ComponentResource):
     def __init__(self, name: str, args: AddonsArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("sternpost:index:Addons", name, None, opts)
-        self.installed = []
-        for addon_name, addon in sorted(args.addons.items()):
-            settings = m.Addon(**addon.model_dump())
-            is_secret = args.host_settings.holds_secret(addon.model_dump())
-            sent = resolved(pulumi.Output.secret(settings)) if is_secret else settings
-            given = m.AddonInstall(name=addon_name, addon=sent)
-            self.installed.append(
-                local_step(
-                    self,
-                    f"{name}-{addon_name}",
-                    steps.INSTALL_ADDON,
-                    args.control_planes,
-                    given,
-                    args.after,
-                    nonce=args.nonce,
-                )
+        made: dict[str, local.Command] = {}
+        # Any other name is of an add-on that `after` waits for, as the pod network is.
+        needs = {
+            key: set(addon.depends_on) & args.addons.keys() for key, addon in sorted(args.addons.items())
+        }
+        for key in TopologicalSorter(needs).static_order():
+            addon = args.addons[key]
+            fields = addon.model_dump(exclude={"depends_on"})
+            settings = m.Addon(**fields)
+            sent = (
+                resolved(pulumi.Output.secret(settings))
+                if args.host_settings.holds_secret(fields)
+                else settings
             )
+            given = m.AddonInstall(name=key, addon=sent)
+            if addon.depends_on:
+                given["dependsOn"] = addon.depends_on
+            after = [*args.after, *(made[other] for other in sorted(needs[key]))]
+            made[key] = local_step(
+                self,
+                f"{name}-{key}",
+                steps.INSTALL_ADDON,
+                args.control_planes,
+                given,
+                after,
+                nonce=args.nonce,
+            )
+        self.installed = list(made.values())
         self.register_outputs({})

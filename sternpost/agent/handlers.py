@@ -46,6 +46,11 @@ def _install_secrets(role: Role, given: m.Secrets) -> str:
     return _nonce()
 
 
+def _install_addon(given: m.AddonInstall) -> None:
+    addons.record_order(given["name"], given.get("dependsOn", []))
+    addons.install(given["name"], given["addon"])
+
+
 def _finish_rollout(given: m.RolloutEnd) -> None:
     admin.finish_rollout(given["kubeProxy"], given["encryptionKey"])
     kubelet_certificates.wait_for_all()
@@ -128,7 +133,7 @@ _on(steps.WORKER_APPLY, lambda _: worker.apply())
 _on(steps.END_WORKER, lambda given: admin.end_worker(given["node"], given["labels"], given["taints"]))
 _on(steps.CERTIFY_KUBELETS, lambda given: kubelet_certificates.record(given["nodes"]))
 _on(steps.REMOVE_NODES, lambda given: admin.remove_departed(given["wanted"]))
-_on(steps.INSTALL_ADDON, lambda given: addons.install(given["name"], given["addon"]))
+_on(steps.INSTALL_ADDON, _install_addon)
 _on(steps.FINISH_ROLLOUT, _finish_rollout)
 
 _on(steps.BACKUP, lambda given: etcd.back_up(given["reason"], given.get("version", "")))

@@ -98,6 +98,9 @@ class Addon(Model):
     manifest: Annotated[str, reading(read.manifest)] | None = Field(
         None, description="Manifests, as YAML text."
     )
+    depends_on: list[Name] = Field(
+        [], description="The add-ons that are installed before it, and removed after it."
+    )
 
 
 class ExtraArgs(Model):

@@ -109,6 +109,7 @@ class Pool:
 class AddonInstall(TypedDict):
     name: str
     addon: Addon
+    dependsOn: NotRequired[list[str]]  # apart, so that a change of it installs nothing
 
 
 class PoolRoll(TypedDict):

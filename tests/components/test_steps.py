@@ -92,6 +92,14 @@ def test_workers_change_in_batches():
     assert {"k8s-w-1-apply", "k8s-w-2-apply"} <= before(declared, "k8s-w-3-apply")
 
 
+def test_an_add_on_waits_for_those_that_it_depends_on_and_for_no_other():
+    addons = {name: {"manifest": "kind: A"} for name in "abc"}
+    declared = declare({"kubernetes.addons": addons, "kubernetes.addons.a.dependsOn": ["c", "pod-network"]})
+    assert before(declared, "k8s-addon-a") & {"k8s-addon-b", "k8s-addon-c"} == {"k8s-addon-c"}
+    assert "k8s-network-pod-network" in before(declared, "k8s-addon-a")
+    assert declared["k8s-addon-a"].given["addon"] == declared["k8s-addon-b"].given["addon"]
+
+
 def test_pools_roll_one_after_another_and_after_the_control_planes():
     declared = declare_replaceable()
     last = max(name for name in declared if name.endswith("-apply"))

@@ -70,6 +70,7 @@ def authority(*, is_ca=True, days=3650):
 HOSTS = edited(_sample("hosts"), {"ssh.privateKey": GONE})
 CLOUD = _sample("cloud")
 CA, OTHER_CA = authority(), authority()
+TLS = {"caCert": CA["cert"], "clientCert": CA["cert"], "clientKey": CA["key"]}
 ED25519 = ed25519.Ed25519PrivateKey.generate()
 SSH_KEY = pem(ED25519, PrivateFormat.OpenSSH)
 PUBLIC_KEY = ED25519.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()

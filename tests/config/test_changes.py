@@ -7,7 +7,7 @@ import pytest
 from sternpost.config.changes import refusals
 from sternpost.config.load import load
 from sternpost.config.secrets import leaves
-from tests.config.samples import CA, CLOUD, ENCRYPTION_KEY, GONE, HOSTS, OTHER_CA, edited
+from tests.config.samples import CA, CLOUD, ENCRYPTION_KEY, GONE, HOSTS, OTHER_CA, TLS, edited
 
 A, B, C, D, E = (f"etcd.members.etcd-{letter}" for letter in "abcde")
 CP, W = "kubernetes.controlPlanes.cp-a", "kubernetes.workers.w-1"
@@ -69,7 +69,12 @@ REFUSED = [
     (HOSTS, {}, {"kubernetes.encryptSecrets": False}, "from true to false"),
     (HOSTS, {"kubernetes.encryptSecrets": False}, {"kubernetes.encryptSecrets": True}, "from false to true"),
     (HOSTS, {}, {"kubernetes": GONE}, "put the block back"),
-    (HOSTS, {}, {"etcd": {"externalEndpoints": ["https://e:2379"]}}, "from members to externalEndpoints"),
+    (
+        HOSTS,
+        {},
+        {"etcd": {"externalEndpoints": ["https://e:2379"], "externalTls": TLS}},
+        "from members to externalEndpoints",
+    ),
     (HOSTS, {}, {A: NEW}, "address cannot go from 192.0.2.11 to 192.0.2.99 under one name"),
     (HOSTS, {}, {CP: NEW}, "under a new name"),
     (HOSTS, {}, {W: NEW}, "w-1.address cannot go from 192.0.2.31 to 192.0.2.99 under one name"),

@@ -17,6 +17,7 @@ from tests.config.samples import (
     PUBLIC_KEY,
     SECURE,
     SSH_KEY,
+    TLS,
     authority,
     edited,
     mistakes,
@@ -26,7 +27,6 @@ from tests.config.samples import (
 A, CP, W = "etcd.members.etcd-a", "kubernetes.controlPlanes.cp-a", "kubernetes.workers.w-1"
 POOL = "kubernetes.workerPools.general"
 EXTERNAL = {"externalEndpoints": ["https://192.0.2.5:2379"]}
-TLS = {"caCert": CA["cert"], "clientCert": CA["cert"], "clientKey": CA["key"]}
 TRUST = {"generation": 2, "phase": "trust"}
 VPC = {"id": "vpc-1", "privateSubnets": {f"eu-west-1{zone}": f"subnet-{zone}" for zone in "abc"}}
 
@@ -39,6 +39,8 @@ ON_HOSTS = [
     ({"kubernetes.version": GONE, "kubernetes.Version": "1.37.4"}, "did you mean version?"),
     ({"kubernetes.pod_subnet": "10.1.0.0/16"}, "did you mean podSubnet?"),
     ({"upkeep.colour": 1}, "the keys here are reboots, window, intervalSeconds"),
+    ({"kubernetes.addons.a": {"manifest": "kind: A", "dependsOn": ["b"]}}, "dependsOn.0 b is no add-on"),
+    ({"kubernetes.addons.a": {"manifest": "kind: A", "dependsOn": ["a"]}}, "(a after a)"),
     ({"upkeep.window": "weekends"}, "upkeep.window weekends is not a window"),
     ({"alerts.webhook": "https://me:word@example.com/hook"}, "holds a login, which would not be sent"),
     ({("etcd.version",): "3.7.4"}, "as `pulumi config set --path` does"),
@@ -57,7 +59,7 @@ ON_HOSTS = [
     ({"kubernetes.version": "1.30.9"}, "use 1.31.0 or"),
     ({"kubernetes.versions.containerd": "1.7.24"}, "use 2.0.0 or newer"),
     ({"etcd.version": GONE}, "etcd.version is missing"),
-    ({"etcd.version": "3.5.9"}, "use 3.5.10 or"),
+    ({"etcd.version": "3.5.9"}, "use 3.5.24 or"),
     (
         {"etcd.version": "3.5.16"},
         "3.5.16 is older than kubeadm accepts at kubernetes.version 1.37.4; use 3.5.24",
@@ -74,7 +76,7 @@ ON_HOSTS = [
         "is not the key of clientCert",
     ),
     ({"etcd": {"externalEndpoints": ["http://e:2379"], "externalTls": TLS}}, "write https://"),
-    ({"etcd": EXTERNAL, "pki.etcdCa": CA}, "use etcd.externalTls"),
+    ({"etcd": EXTERNAL | {"externalTls": TLS}, "pki.etcdCa": CA}, "use etcd.externalTls"),
     ({"etcd.backup.s3": {"bucket": "backups"}}, "has both s3 and directory"),
     ({"etcd.backup": {"s3": {"bucket": "backups", "accessKeyId": "a"}}}, "give both, or neither"),
     ({"etcd.backup.directory": "backups"}, "is not an absolute path"),

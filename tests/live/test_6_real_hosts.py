@@ -64,7 +64,7 @@ def test_a_chatty_shell_a_pkcs8_key_and_a_known_hosts_file_as_people_keep_it(lab
     key, known = tmp_path / "key", tmp_path / "known_hosts"
     subprocess.run(["ssh-keygen", "-q", "-t", "ecdsa", "-m", "PKCS8", "-N", "", "-f", key], check=True)
     host.run(
-        "cat >~admin/.ssh/authorized_keys; sed -i '1i echo Welcome; printf \"{ $RANDOM\"' ~admin/.bashrc",
+        "cat >/etc/ssh/lab_keys; sed -i '1i echo Welcome; printf \"{ $RANDOM\"' ~admin/.bashrc",
         stdin=key.with_suffix(".pub").read_text(),
     )
     known.write_text(f"@cert-authority *.example.test {host.host_key}\n{host.spec.address} {host.host_key}\n")

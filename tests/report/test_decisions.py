@@ -55,7 +55,7 @@ NOT_JUDGED = {
         *under("kubernetes.extraArgs", "init join controlPlaneJoin upgrade"),
     ],
     "it is the user's own software, which the report cannot read": [
-        *under(ADDONS, "chart version values namespace url sha256 manifest"),
+        *under(ADDONS, "chart version values namespace url sha256 manifest dependsOn"),
         *under("aws", "extraFiles.*.content extraFiles.*.mode extraUnits"),
         *under("aws.cloudController aws.ebsCsiDriver", "values"),
     ],

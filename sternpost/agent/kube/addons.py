@@ -2,12 +2,15 @@
 
 import json
 import tempfile
+from collections.abc import Collection
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import yaml
 
 from ...protocol.codec import digest
 from ...protocol.errors import StepError
+from ...protocol.kubernetes import POD_NETWORK
 from ...protocol.messages import Addon
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Json
@@ -16,7 +19,7 @@ from ..environment import proxied
 from ..system import run
 from . import api, objects
 
-_LEDGER = "addons"
+_LEDGER, _ORDER = "addons", "addon-order"
 _SECONDS = 600
 # Deleting these would delete other people's data with them.
 _NEVER_DELETED = ("Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim")
@@ -40,6 +43,22 @@ def objects_of(entry: Json) -> list[Json]:
     """Helm deletes a chart's objects itself, so they are listed apart from those that we delete."""
     everything = [*entry["objects"], *entry.get("chart_objects", [])]
     return [one for one in everything if one["kind"] not in objects.PASSING]
+
+
+def record_order(name: str, depends_on: list[str]) -> None:
+    """For its removal, when the stack file no longer says."""
+    if json.loads(wait_for("the API server", lambda: api.notes(_ORDER).get(name, "[]"), 120)) != depends_on:
+        api.note(_ORDER, {name: json.dumps(depends_on) if depends_on else None})
+
+
+def in_order(names: Collection[str]) -> list[str]:
+    """Each after those that it depends on, and the pod network first."""
+    order = {name: json.loads(text) for name, text in api.notes(_ORDER).items()}
+    needs = {name: {POD_NETWORK, *order.get(name, [])} - {name} for name in sorted(names)}
+    try:
+        return [name for name in TopologicalSorter(needs).static_order() if name in names]
+    except CycleError:  # from an edit that reversed the order, and was interrupted
+        return sorted(names)
 
 
 def install(name: str, addon: Addon, *, again: bool = False) -> None:
@@ -155,8 +174,9 @@ def _uninstall(name: str, entry: Json) -> None:
 
 
 def prune(wanted: list[str]) -> None:
-    for name, entry in recorded().items():
-        if name not in wanted:
-            say(f"removing the add-on {name}")
-            _uninstall(name, entry)
-            api.note(_LEDGER, {name: None})
+    entries = recorded()
+    for name in reversed(in_order(entries.keys() - set(wanted))):
+        say(f"removing the add-on {name}")
+        _uninstall(name, entries[name])
+        api.note(_LEDGER, {name: None})
+        record_order(name, [])

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from ...protocol.codec import digest
 from ...protocol.errors import FinalError, StepError
-from ...protocol.kubernetes import POD_NETWORK
 from ...protocol.messages import Addon, ClusterRepair, Drift
 from ...protocol.progress import say
 from ...protocol.spec import Json
@@ -36,7 +35,8 @@ def repair(given: ClusterRepair) -> None:
         if name == "coredns" and workloads.is_scaled_away(api.get("deployment", name) or {}):
             api.merge("deployment", name, {"spec": {"replicas": 2}})
     left = []
-    for name, addon in sorted(given["addons"].items(), key=lambda item: item[0] != POD_NETWORK):
+    for name in addons.in_order(given["addons"]):
+        addon = given["addons"][name]
         drifted = list(_of_addon(name, addon))
         if drifted and drifted[0][0].how == _UNFINISHED:
             left.append(name)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from ..base import UnknownValue
 from ..mistakes import Finding
 from ..stack import Stack
-from . import advice, aws, etcd, flags, kubernetes, nodes, pki, tested
+from . import advice, aws, etcd, flags, kubernetes, nodes, passed_on, pki, tested
 
 Check = Callable[[Stack], Iterable[Finding]]
 
@@ -34,4 +34,4 @@ def run(stack: Stack, provider_region: object) -> tuple[list[Finding], list[Find
         *aws.CHECKS,
     ]
     checks.append(lambda stack: aws.one_region(stack, provider_region))
-    return _findings(checks, stack), _findings([*advice.CHECKS, *tested.CHECKS], stack)
+    return _findings(checks, stack), _findings([*advice.CHECKS, *passed_on.CHECKS, *tested.CHECKS], stack)

@@ -56,6 +56,27 @@ def room_for_nodes(stack: Stack) -> Iterator[Finding]:
             )
 
 
+def nowhere_for_pods(stack: Stack) -> Iterator[Finding]:
+    settings = stack.kubernetes
+    if not settings or settings.workers or settings.worker_pools:
+        return
+    if all(node.no_schedule is True for node in settings.control_planes.values()):
+        yield (
+            ("kubernetes",),
+            "has no node that runs pods; add a worker, or set a control plane's noSchedule to false",
+        )
+
+
+def endpoint_of_one(stack: Stack) -> Iterator[Finding]:
+    settings = stack.kubernetes
+    if settings and settings.endpoint and len(settings.control_planes) > 1:
+        host, _, port = settings.endpoint.rpartition(":")
+        for name, node in sorted(settings.control_planes.items()):
+            if host in (node.host, node.address) and port == "6443":
+                problem = f"is the address of {name}, so the API is lost with that machine"
+                yield ("kubernetes", "endpoint"), f"{problem}; give a new cluster a load balancer's"
+
+
 def cgroup_v1(stack: Stack) -> Iterator[Finding]:
     settings = stack.kubernetes
     if settings and settings.kubelet.get("failCgroupV1") is False and numbers(settings.version) >= (1, 35):
@@ -95,6 +116,8 @@ CHECKS = [
     backups_on_the_members,
     open_to_the_world,
     room_for_nodes,
+    nowhere_for_pods,
+    endpoint_of_one,
     cgroup_v1,
     worker_as_the_api,
     authorities_near_their_end,

@@ -31,6 +31,11 @@ def own_or_external(stack: Stack) -> Iterator[Finding]:
         if etcd.external_tls is not None:
             yield ("etcd", "externalTls"), "is for externalEndpoints; remove it, and see pki.etcdCa"
     else:
+        if etcd.external_tls is None and stack.kubernetes:
+            yield (
+                ("etcd", "externalTls"),
+                "is missing; add the CA and the client certificate for externalEndpoints",
+            )
         for name, block in (("restoreFrom", etcd.restore_from), ("extraArgs", etcd.extra_args or None)):
             if block is not None:
                 yield ("etcd", name), "has no effect with externalEndpoints; remove it"
@@ -55,7 +60,8 @@ def version(stack: Stack) -> Iterator[Finding]:
         return
     key, wanted = ("etcd", "version"), numbers(stack.etcd.version)
     if not numbers(OLDEST) <= wanted < (4,):
-        yield key, f"is not supported; use {OLDEST} or a newer 3.x"
+        oldest = kubeadm_minimum(stack.kubernetes.version) if stack.kubernetes else OLDEST
+        yield key, f"is not supported; use {oldest} or a newer 3.x"
     elif stack.kubernetes and wanted < numbers(minimum := kubeadm_minimum(stack.kubernetes.version)):
         yield key, "is older than kubeadm accepts at", ("kubernetes", "version"), f"; use {minimum} or newer"
 

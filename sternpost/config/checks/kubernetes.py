@@ -3,10 +3,11 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from ipaddress import IPv4Network
 from urllib.parse import urlsplit
 
-from ...protocol.kubernetes import POD_NETWORK
+from ...protocol.kubernetes import CLOUD_CONTROLLER, EBS_DRIVER, POD_NETWORK
 from ..base import Key, UnknownValue
 from ..kubernetes import Addon
 from ..mistakes import Finding
@@ -120,6 +121,28 @@ def addons(stack: Stack) -> Iterator[Finding]:
             yield from _addon(("kubernetes", "addons", name), addon)
 
 
+def addon_order(stack: Stack) -> Iterator[Finding]:
+    if (settings := stack.kubernetes) is None:
+        return
+    if isinstance(settings.network, Addon) and settings.network.depends_on:
+        yield ("kubernetes", "network", "dependsOn"), "has no effect, as the network comes first; remove it"
+    names = {*settings.addons, *([POD_NETWORK] if settings.network != "none" else [])}
+    if aws := stack.aws:
+        presets = {CLOUD_CONTROLLER: aws.cloud_controller, EBS_DRIVER: aws.ebs_csi_driver}
+        names |= {name for name, preset in presets.items() if preset.enabled}
+    graph = {name: addon.depends_on for name, addon in settings.addons.items()}
+    for name, others in graph.items():
+        for index, other in enumerate(others):
+            if known(other) and other not in names:
+                key = ("kubernetes", "addons", name, "dependsOn", str(index))
+                yield key, f"is no add-on; name one of {', '.join(sorted(names - {name})) or 'the others'}"
+    try:
+        TopologicalSorter({name: list(filter(known, others)) for name, others in graph.items()}).prepare()
+    except CycleError as error:
+        circle = " after ".join(reversed(error.args[1]))
+        yield ("kubernetes", "addons"), f"depend on each other ({circle}); remove one dependsOn"
+
+
 def pools(stack: Stack) -> Iterator[Finding]:
     for name, pool in stack.kubernetes.worker_pools.items() if stack.kubernetes else ():
         key = ("kubernetes", "workerPools", name)
@@ -143,4 +166,4 @@ def taints(stack: Stack) -> Iterator[Finding]:
                     yield (*key, "taints", str(index), "key"), "is given twice with one effect; keep one"
 
 
-CHECKS = [version, containerd, control_planes, kind_of_machine, ranges, addons, pools, taints]
+CHECKS = [version, containerd, control_planes, kind_of_machine, ranges, addons, addon_order, pools, taints]

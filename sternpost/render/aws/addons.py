@@ -5,7 +5,7 @@ from typing import Any
 
 from sternpost.config.aws import Aws
 from sternpost.config.kubernetes import Addon
-from sternpost.protocol.kubernetes import HOST_LABEL, ZONE_LABEL, spread_over
+from sternpost.protocol.kubernetes import CLOUD_CONTROLLER, EBS_DRIVER, HOST_LABEL, ZONE_LABEL, spread_over
 from sternpost.render.merging import deep_merge
 
 # The controller's minor version follows Kubernetes's. Its chart's default lags behind.
@@ -28,14 +28,14 @@ def presets(
     """In the order of installation: nodes stay tainted until the cloud controller runs."""
     addons = {}
     if aws.cloud_controller.enabled:
-        addons["aws-cloud-controller-manager"] = Addon(
+        addons[CLOUD_CONTROLLER] = Addon(
             chart="aws-cloud-controller-manager",
             repository=aws.cloud_controller.repository or "https://kubernetes.github.io/cloud-provider-aws",
             version="0.0.11",
             values=deep_merge(_controller_values(cluster, kubernetes_version), aws.cloud_controller.values),
         )
     if aws.ebs_csi_driver.enabled:
-        addons["aws-ebs-csi-driver"] = Addon(
+        addons[EBS_DRIVER] = Addon(
             chart="aws-ebs-csi-driver",
             repository=aws.ebs_csi_driver.repository
             or "https://kubernetes-sigs.github.io/aws-ebs-csi-driver",

@@ -1,0 +1,117 @@
+"""Warnings of settings that are passed on to a program, which would ignore them or blind our checks."""
+
+import tomllib
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from urllib.parse import urlsplit
+
+from ...protocol import paths
+from ..base import closest
+from ..mistakes import Finding
+from ..stack import Stack
+from . import upstream_keys
+from .nodes import known
+
+_BLINDS = "keeps sternpost's health checks from getting an answer, so `pulumi up` would fail; remove it"
+_ANY, _LOCAL = ("0.0.0.0", "::"), ("0.0.0.0", "::", "127.0.0.1")
+# By program and flag, the values that the checks can work with.
+_CHECKED_THROUGH = {
+    "apiServer": {"anonymous-auth": ("true", "t", "1"), "bind-address": _ANY},
+    "controllerManager": {"secure-port": ("10257",), "bind-address": _LOCAL},
+    "scheduler": {"secure-port": ("10259",), "bind-address": _LOCAL},
+    "kubelet": {"healthz-port": ("10248",), "healthz-bind-address": _LOCAL},
+}
+_KUBELET_CHECKED_THROUGH = {
+    "healthzPort": ("10248",),
+    "healthzBindAddress": _LOCAL,
+    "staticPodPath": (f"{paths.KUBERNETES}/manifests", f"{paths.KUBERNETES}/manifests/"),
+}
+# What kubeadm mounts, and for the API server what we do.
+_CERTIFICATES = (
+    *(paths.KUBE_PKI, "/etc/ssl/certs", "/etc/ca-certificates", "/etc/pki/ca-trust", "/etc/pki/tls/certs"),
+    *("/usr/share/ca-certificates", "/usr/local/share/ca-certificates"),
+)
+_MOUNTED = {
+    "apiServer": (paths.KUBE_CONFIG / "apiserver", *_CERTIFICATES),
+    "controllerManager": (*_CERTIFICATES, paths.KUBERNETES / "controller-manager.conf"),
+    "scheduler": (paths.KUBERNETES / "scheduler.conf",),
+}
+# All else that containerd 1.x had in this table has moved.
+_OLD_TABLE = "io.containerd.grpc.v1.cri"
+_STAYED = ("disable_tcp_service", "stream_", "enable_tls_streaming", "x509_key_pair_streaming")
+
+
+def _flags(stack: Stack) -> Iterator[tuple[str, str, str]]:
+    if stack.kubernetes:
+        extra = stack.kubernetes.extra_args
+        every = (extra.api_server, extra.controller_manager, extra.scheduler, extra.kubelet)
+        for program, flags in zip(_CHECKED_THROUGH, every, strict=True):
+            yield from ((program, flag, value) for flag, value in sorted(flags.items()) if known(value))
+
+
+def blinding_flags(stack: Stack) -> Iterator[Finding]:
+    for program, flag, value in _flags(stack):
+        if (good := _CHECKED_THROUGH[program].get(flag)) and value.lower() not in good:
+            yield ("kubernetes", "extraArgs", program, flag), _BLINDS
+
+
+def blinding_fields(stack: Stack) -> Iterator[Finding]:
+    for name, value in sorted(stack.kubernetes.kubelet.items()) if stack.kubernetes else ():
+        if (good := _KUBELET_CHECKED_THROUGH.get(name)) and known(value) and str(value) not in good:
+            yield ("kubernetes", "kubelet", name), _BLINDS
+
+
+def files_out_of_sight(stack: Stack) -> Iterator[Finding]:
+    for program, flag, value in _flags(stack):
+        if (
+            program in _MOUNTED
+            and flag.endswith(("file", "config", "certificate-authority"))
+            and value[:1] == "/"
+        ):
+            if any(PurePosixPath(value).is_relative_to(str(folder)) for folder in _MOUNTED[program]):
+                continue
+            fix = (
+                f"put it in {_MOUNTED[program][0]} on each control plane"
+                if program != "scheduler"
+                else "remove it"
+            )
+            yield ("kubernetes", "extraArgs", program, flag), f"names a file that its pod cannot see; {fix}"
+
+
+def unknown_fields(stack: Stack) -> Iterator[Finding]:
+    if not (settings := stack.kubernetes):
+        return
+    for block, given, listed in (
+        ("kubelet", settings.kubelet, upstream_keys.KUBELET.split()),
+        ("kubeProxy", settings.kube_proxy, upstream_keys.KUBE_PROXY.split()),
+    ):
+        for name in sorted(set(given) - set(listed)):
+            fix = f"write {meant}" if (meant := closest(name, listed)) else "remove it"
+            yield (
+                f"kubernetes.{block}.{name}",
+                f"is no field of Kubernetes up to 1.37, and would be ignored; {fix}",
+            )
+
+
+def containerd(stack: Stack) -> Iterator[Finding]:
+    if not (stack.kubernetes and known(stack.kubernetes.containerd)):
+        return
+    given = tomllib.loads(stack.kubernetes.containerd)
+    plugins = given["plugins"] if isinstance(given.get("plugins"), dict) else {}
+    moved = [name for name in plugins.get(_OLD_TABLE) or () if not name.startswith(_STAYED)]
+    if (moved or "cri" in plugins) and given.get("version", 3) == 3:
+        yield (
+            "kubernetes.containerd has settings in the form of containerd 1.x, which would be ignored; "
+            "move them to the plugins io.containerd.cri.v1.runtime and io.containerd.cri.v1.images",
+        )
+
+
+def logins_in_mirrors(stack: Stack) -> Iterator[Finding]:
+    mirrors = stack.mirrors
+    urls = {"github": mirrors.github, "kubernetes": mirrors.kubernetes, "helm": mirrors.helm}
+    for name, url in (urls | {f"registries.{host}": url for host, url in mirrors.registries.items()}).items():
+        if known(url) and "@" in urlsplit(url).netloc:
+            yield (f"mirrors.{name} holds a login, which would not be sent; use a mirror that needs none",)
+
+
+CHECKS = [blinding_flags, blinding_fields, files_out_of_sight, unknown_fields, containerd, logins_in_mirrors]
