@@ -26,6 +26,7 @@ def requirement(origin: Json) -> str:
     if origin.get("dir_info", {}).get("editable"):
         return f"--editable {url}[tested]"
     if vcs := origin.get("vcs_info"):
+        url = url.replace("file:///", "file://localhost/")  # the pip of Python 3.11 demands a host
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     if digest := origin.get("archive_info", {}).get("hashes", {}).get("sha256"):
         fragment["sha256"] = digest
@@ -49,9 +50,11 @@ def _write(folder: Path, files: dict[str, str]) -> None:
     if taken := [name for name in files if os.path.lexists(folder / name)]:
         raise StepError(f"{folder} already has {', '.join(taken)}; nothing was written. Name a new folder")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text)
+            if name.endswith(".sh"):
+                (folder / name).chmod(0o755)
     except OSError as error:
         raise StepError(f"{error.filename} cannot be written: {error.strerror}") from None
 
@@ -60,13 +63,15 @@ def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is missing.", show_default=False)],
     aws: Annotated[bool, typer.Option("--aws", help="Create the machines on EC2.")] = False,
 ) -> None:
-    """Write a Pulumi project for a cluster on existing hosts, or on AWS. Overwrites nothing."""
+    """Write a Pulumi project with its workflows, for existing hosts or for AWS. Overwrites nothing."""
     templates = {
         "Pulumi.yaml": "Pulumi.yaml",
         "Pulumi.dev.yaml": "aws.yaml" if aws else "hosts.yaml",
         "__main__.py": "main.py.in",
         ".gitignore": "gitignore",
     }
+    workflows = (path.relative_to(_TEMPLATES) for path in (_TEMPLATES / "github").rglob("*.*"))
+    templates |= {f".{path}": str(path) for path in sorted(workflows)}
     files = {name: (_TEMPLATES / template).read_text() for name, template in templates.items()}
     with explained():
         origin = _origin()
@@ -78,6 +83,7 @@ def init(
         "pulumi stack init dev",
         f"$EDITOR Pulumi.dev.yaml    # {'your address, region and zones' if aws else 'your hosts'}",
         ".venv/bin/sternpost check Pulumi.dev.yaml",
+        ".venv/bin/sternpost report",
         "pulumi up --parallel 64",
     ]
     typer.echo("\n  ".join([f"Wrote a project in {folder}. Next:", *steps]))

@@ -3,7 +3,7 @@
 import pytest
 
 from sternpost.config.load import load, load_program_config
-from tests.config.samples import CA, CLOUD, GONE, HOSTS, PUBLIC_KEY, SSH_KEY, TLS, edited, from_engine
+from tests.config.samples import CA, CLOUD, GONE, HOSTS, PUBLIC_KEY, SSH_KEY, edited, from_engine
 
 A = "etcd.members.etcd-a"
 
@@ -73,7 +73,7 @@ def test_every_existing_node_has_an_address():
         },
         {"etcd.members.etcd-d": {"host": "192.0.2.14", "retired": True}, f"{A}.offline": True},
         {A: {"host": "etcd-c.example.com", "port": 2201, "address": "192.0.2.11"}},
-        {"etcd": {"externalEndpoints": ["https://192.0.2.5:2379"], "externalTls": TLS}},
+        {"etcd": {"externalEndpoints": ["https://192.0.2.5:2379"]}, "kubernetes": GONE},
         {"kubernetes": GONE, "etcd.version": "3.5.10", "etcd.extraArgs.experimental-x": 1},
         {"upkeep.intervalSeconds": 2, "etcd.recoveryGraceSeconds": 5, "etcd.quotaMib": 16},
         {

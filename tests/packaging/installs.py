@@ -26,7 +26,7 @@ def copy_work_tree(source):
     for name in listed.split("\0"):
         if (CHECKOUT / name).is_file():
             (source / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(CHECKOUT / name, source / name)
+            shutil.copy(CHECKOUT / name, source / name, follow_symlinks=False)
 
 
 def install(kind, folder):

@@ -1,4 +1,6 @@
 import importlib.metadata
+import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -37,6 +39,7 @@ def run_init(*arguments):
             GIT | {"subdirectory": "a/b"},
             "sternpost[tested] @ git+ssh://git@example.com/s.git@abc#subdirectory=a/b",
         ),
+        (GIT | {"url": "file:///s"}, "sternpost[tested] @ git+file://localhost/s@abc"),
         (WHEEL, "sternpost[tested] @ https://example.com/s.whl#sha256=12ef"),
         ({"url": "file:///a%20b", "dir_info": {}}, "sternpost[tested] @ file:///a%20b"),
         ({"url": "file:///a", "dir_info": {"editable": True}}, "--editable file:///a[tested]"),
@@ -67,6 +70,16 @@ def test_the_program_is_the_checkouts(installed, tmp_path):
         (place / "__main__.py").read_text().split("\n\n\n", 1)[1] for place in (tmp_path, CHECKOUT)
     )
     assert written == ours
+
+
+def test_the_workflows_are_the_checkouts_with_all_that_they_call(installed, tmp_path):
+    run_init(tmp_path)
+    assert {path.stem for path in tmp_path.glob(".github/workflows/*")} == {"preview", "up", "nightly"}
+    for path in tmp_path.glob(".github/**/*.*"):
+        text = path.read_text()
+        assert text == (CHECKOUT / path.relative_to(tmp_path)).read_text()
+        assert not re.search(r"(?m)^\s*(- run: )?make ", text)
+        assert all(os.access(tmp_path / used, os.X_OK) for used in re.findall(r"\.github/[\w/.]+\w", text))
 
 
 def test_nothing_is_overwritten(installed, tmp_path):

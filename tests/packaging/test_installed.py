@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import os
 import shutil
 import sys
 import zipfile
@@ -9,11 +10,10 @@ from pathlib import Path
 
 import boto3
 import pytest
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from lab import engine
 from lab.aws.api import serving
+from tests.config.samples import PUBLIC_KEY
 from tests.packaging.example import example_project, existing_vpc
 from tests.packaging.installs import UV, copy_work_tree, init_project, install, run
 
@@ -30,6 +30,11 @@ def venvs(tmp_path_factory):
 
 def made(preview, kind):
     return [step["newState"] for step in preview["steps"] if step["newState"]["type"] == kind]
+
+
+def know_the_hosts(home):
+    (home / ".ssh").mkdir()
+    (home / ".ssh/known_hosts").write_text(f"192.0.2.* {PUBLIC_KEY}\n")
 
 
 def test_the_wheel_holds_all_of_the_product_and_nothing_else(venvs):
@@ -61,7 +66,7 @@ def test_a_new_project_pins_its_source_and_previews(kind, venvs, tmp_path):
     pinned = project.folder / "requirements.txt"
     if kind == "git":
         assert run("git", "rev-parse", "HEAD", cwd=venv.with_name("source")).strip() in pinned.read_text()
-    assert venv.parent.as_uri() in pinned.read_text()
+    assert venv.parent.as_uri().removeprefix("file://") in pinned.read_text()
     assert "pulumi-tls==" + importlib.metadata.version("pulumi-tls") in run(UV, "pip", "compile", pinned)
     run(UV, "pip", "install", "--python", venv, "--no-deps", "--target", tmp_path / "again", "-r", pinned)
     assert (tmp_path / "again/sternpost/components/cluster.py").exists()
@@ -71,15 +76,23 @@ def test_a_new_project_pins_its_source_and_previews(kind, venvs, tmp_path):
     )
     assert run(venv / "bin/python", "-c", findable, env=project.env, cwd=project.folder) == "[]\n"
 
-    key = Ed25519PrivateKey.generate().public_key()
-    line = key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
-    (tmp_path / "home/.ssh").mkdir()
-    hosts = ",".join(f"192.0.2.{last}" for last in (11, 12, 13, 21, 22, 23, 31))
-    (tmp_path / "home/.ssh/known_hosts").write_text(f"{hosts} {line}\n")
+    know_the_hosts(tmp_path / "home")
     preview = project.preview()
     assert len(made(preview, "sternpost:index:KubeadmCluster")) == 1
     staged = [one for one in made(preview, "command:remote:Command") if one["urn"].endswith("-stage")]
     assert len(staged) == 7
+
+
+def test_the_printed_steps_lead_to_a_report(venvs, tmp_path):
+    """With the pip that Python brings, and up to the step that would need the hosts."""
+    env = engine.environment(tmp_path / "home")
+    know_the_hosts(tmp_path / "home")
+    printed = run(venvs["git"] / "bin/sternpost", "init", tmp_path / "my cluster", env=env, cwd=tmp_path)
+    *steps, last = [line for line in printed.splitlines() if line.startswith("  ")]
+    assert last.split()[:2] == ["pulumi", "up"]
+    env = {name: value for name, value in env.items() if name != "PULUMI_PYTHON_CMD"} | {"EDITOR": "true"}
+    env |= {name: value for name, value in os.environ.items() if name.startswith(("PIP_", "SSL_"))}
+    assert "## Safe in `dev`" in run("bash", "-e", "-c", "\n".join(steps), env=env, cwd=tmp_path)
 
 
 @pytest.mark.parametrize("program", [None, RELEASED_EXAMPLE], ids=["today's", "the first release's"])

@@ -18,7 +18,10 @@ runs:
         python-version: "3.11"
     - shell: bash
       run: |
-        make install
+        python -m venv .venv
+        .venv/bin/pip install --quiet -r requirements.txt
+        # In a checkout of sternpost itself, requirements.txt has only what it depends on.
+        test -x .venv/bin/sternpost || .venv/bin/pip install --quiet --editable .
         echo "$PWD/.venv/bin" >>"$GITHUB_PATH"
     - uses: pulumi/actions@v6
       with:

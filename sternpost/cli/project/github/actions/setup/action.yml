@@ -1,0 +1,1 @@
+../../../../../../.github/actions/setup/action.yml
