@@ -5,6 +5,8 @@ import pulumi_aws as aws
 
 from sternpost.config.aws import Image
 
+from .lookups import explained
+
 _PUBLISHED = {  # os -> owner, name
     "debian-13": ("136693071363", "debian-13-{architecture}-*"),
     "ubuntu-24.04": ("099720109477", "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-{architecture}-server-*"),
@@ -30,9 +32,10 @@ def choose_image(
         owner, pattern = _PUBLISHED[wanted.os]
         filters["name"] = pattern.format(architecture=wanted.architecture)
         search = {"owners": [owner], "most_recent": True}
-    found = aws.ec2.get_ami_output(
-        filters=[{"name": name, "values": [value]} for name, value in filters.items()],
-        **search,
-        opts=pulumi.InvokeOptions(parent=parent),
-    )
+    with explained(f"no image for {wanted.architecture} is found in this region; check aws.image"):
+        found = aws.ec2.get_ami(
+            filters=[{"name": name, "values": [value]} for name, value in filters.items()],
+            **search,
+            opts=pulumi.InvokeOptions(parent=parent),
+        )
     return pulumi.Output.from_input({**kind, "id": found.id, "rootDevice": found.root_device_name})

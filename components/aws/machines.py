@@ -28,6 +28,7 @@ from .durable_node import DurableNode, DurableNodeArgs
 from .image import choose_image
 from .launch import Fleet
 from .load_balancer import LoadBalancer, LoadBalancerArgs
+from .lookups import explained
 from .network import Network, NetworkArgs
 from .security_groups import SecurityGroups, SecurityGroupsArgs
 from .worker_pool import WorkerPool, WorkerPoolArgs
@@ -229,8 +230,9 @@ def _zones(stack: Stack) -> list[str]:
 def _account(settings: Aws, parent: pulumi.Resource) -> policies.Account:
     """Asked before any resource is declared, so that credentials of the wrong account create nothing."""
     opts = pulumi.InvokeOptions(parent=parent)
-    caller = aws.get_caller_identity(opts=opts)
-    region = aws.get_region(opts=opts).region
+    with explained("AWS does not say whose credentials these are; check them, and aws:region"):
+        caller = aws.get_caller_identity(opts=opts)
+        region = aws.get_region(opts=opts).region
     for key, wanted, found in (
         ("accountId", settings.account_id, caller.account_id),
         ("region", settings.region, region),

@@ -9,6 +9,7 @@ import pulumi_aws as aws
 from sternpost.protocol.boot import cluster_tag
 
 from .context import AwsContext
+from .lookups import explained
 
 _ZONE_LETTERS = "abcdefgh"
 
@@ -45,7 +46,10 @@ class Network(pulumi.ComponentResource):
         if existing := args.context.aws.vpc:
             self.vpc_id = existing.id
             lookup = pulumi.InvokeOptions(parent=self)
-            self.cidr = aws.ec2.get_vpc_output(id=existing.id, opts=lookup).cidr_block
+            with explained(
+                f"aws.vpc.id {existing.id} is not found; check it, the region and your credentials"
+            ):
+                self.cidr = aws.ec2.get_vpc(id=existing.id, opts=lookup).cidr_block
             self.private_subnets.update(sorted(existing.private_subnets.items()))
             self.public_subnets.update(sorted(existing.public_subnets.items()))
         else:
