@@ -1,7 +1,11 @@
-"""Many hosts share one connection to the bastion."""
+"""Connections: many through one bastion, and those that are refused."""
 
+import socket
 import threading
 from types import SimpleNamespace
+
+import paramiko
+import pytest
 
 from sternpost.remote import ssh
 from sternpost.remote.login import Login
@@ -27,3 +31,32 @@ def test_a_tunnel_is_closed_only_after_the_data_that_is_on_its_way():
     for thread in threads:
         thread.join()
     assert sent == ["data", "close"]
+
+
+@pytest.mark.parametrize(("count", "hint"), [(0, "holds no key"), (7, "holds 7 keys"), (1, "user root$")])
+def test_a_refused_agent_is_not_called_unreachable(monkeypatch, count, hint):
+    class Sshd(paramiko.ServerInterface):
+        tries = 0
+
+        def get_allowed_auths(self, _):
+            return "publickey"
+
+        def check_auth_publickey(self, *_):
+            self.tries += 1
+            if self.tries == 6:
+                theirs.shutdown(socket.SHUT_RDWR)
+            return paramiko.AUTH_FAILED
+
+    keys = [paramiko.ECDSAKey.generate() for _ in range(count)]
+    for module in (paramiko, paramiko.client):
+        monkeypatch.setattr(module, "Agent", lambda: SimpleNamespace(get_keys=lambda: keys, close=list))
+    ours, theirs = socket.socketpair()
+    monkeypatch.setattr(ssh, "_socket", lambda *_: ours)
+    with paramiko.Transport(theirs) as server:
+        server.add_server_key(paramiko.ECDSAKey.generate())
+        server.start_server(threading.Event(), Sshd())
+        with (
+            pytest.raises(ssh.UnreachableError, match=f"refuses our SSH key.*{hint}"),
+            ssh.connected(Login("a")),
+        ):
+            pass
