@@ -10,7 +10,7 @@ from ..values import numbers
 # docs/verification.md says how each has run. The oldest first.
 MINORS = {
     "etcd": ("3.5", "3.6", "3.7"),
-    "Kubernetes": ("1.33", "1.34", "1.35", "1.37"),
+    "Kubernetes": ("1.33", "1.34", "1.35", "1.36", "1.37"),
     "containerd": ("2.1", "2.3"),
 }
 
