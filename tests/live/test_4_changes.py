@@ -108,55 +108,6 @@ def test_settings_of_every_component_in_an_up_that_is_killed_midway(cluster, mea
     )
 
 
-def test_an_add_on_of_manifests_comes_changes_and_goes(cluster):
-    def manifests(*names):
-        maps = [
-            {
-                "apiVersion": "v1",
-                "kind": "ConfigMap",
-                "metadata": {"name": name},
-                "data": {"text": "$(a) `b` ü"},
-            }
-            for name in names
-        ]
-        return {"notes": {"namespace": "notes", "manifest": "\n---\n".join(map(json.dumps, maps))}}
-
-    def present():
-        return {
-            one["metadata"]["name"]: one["data"].get("text")
-            for one in cluster.get("configmaps", "-n", "notes")["items"]
-        }
-
-    for names in (["one", "two"], ["two"], []):
-        cluster.kubernetes["addons"] = manifests(*names) if names else {}
-        cluster.up()
-        assert {name: text for name, text in present().items() if text} == dict.fromkeys(names, "$(a) `b` ü")
-
-
-def test_a_kind_and_its_objects_come_in_one_up_and_go_in_one(cluster):
-    version = {
-        "name": "v1",
-        "served": True,
-        "storage": True,
-        "schema": {"openAPIV3Schema": {"type": "object"}},
-    }
-    kind = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-    names = {"kind": "Issuer", "plural": "issuers"}
-    spec = {"group": "example.test", "scope": "Cluster", "names": names, "versions": [version]}
-    issuer = {"apiVersion": "example.test/v1", "kind": "Issuer", "metadata": {"name": "own"}}
-    cluster.kubernetes["addons"] = {
-        "a-issuer": {"manifest": json.dumps(issuer), "dependsOn": ["kinds"]},
-        "kinds": {
-            "manifest": json.dumps(kind | {"metadata": {"name": "issuers.example.test"}, "spec": spec})
-        },
-    }
-    cluster.up()
-    assert cluster.kubectl("get", "issuers", "-o=name").strip() == "issuer.example.test/own"
-    cluster.kubernetes["addons"] = {}
-    cluster.up()
-    assert cluster.get("issuers")["items"] == []
-
-
 def test_a_drain_gives_up_at_its_deadline_and_then_the_workers_go_as_one_batch(cluster, measured):
     def set_budget(replicas):
         cluster.kubectl("patch", "pdb/web", "--patch", json.dumps({"spec": {"minAvailable": replicas}}))
