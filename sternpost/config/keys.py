@@ -20,10 +20,8 @@ HOW_TO_SET = "as in `pulumi config set --secret --path KEY < FILE`"
 
 def pem(value: Any) -> str:
     lines = text(value).strip().splitlines()
-    if len(lines) == 1:  # as when it is pasted into YAML with no `|`
-        lines = (
-            re.findall(r"-----[A-Z0-9 ]+-----|[^\s-]+", lines[0]) if lines[0].startswith("-----") else lines
-        )
+    if len(lines) == 1 and lines[0].startswith("-----"):  # as when it is pasted into YAML with no `|`
+        lines = re.findall(r"-----[A-Z0-9 ]+-----|[^\s-]+", lines[0])
     return "".join(f"{each.strip()}\n" for each in lines)
 
 

@@ -11,7 +11,7 @@ from ..protocol.messages import Preflight
 from ..protocol.operating_systems import OLDEST_PYTHON, PYTHON
 from ..protocol.progress import wait_for
 from ..protocol.spec import Role
-from . import ssh
+from . import clocks, ssh
 from .login import Login
 
 _CLOCK_SECONDS = 60
@@ -74,8 +74,8 @@ def check_and_install(login: Login, given: Preflight) -> None:
             asked = time.time()
             lines = ssh.execute(client, _script("inspect.sh"), seconds=60).output.splitlines()
             facts = dict(line.split("=", 1) for line in lines if "=" in line)
-            clock = float(facts.get("clock", asked))  # read between the question and the answer
-            if reason := objection(facts, login.user, given, clock - min(max(clock, asked), time.time())):
+            ahead = clocks.seconds_ahead(float(facts.get("clock", asked)), asked)
+            if reason := objection(facts, login.user, given, ahead):
                 raise FinalError(f"{given['name']} ({login.host}) cannot be used, and is unchanged: {reason}")
             if facts["agent"] != given["agent"]:
                 command = login.as_root(f"{_script('unpack.sh')} {given['agent']}")

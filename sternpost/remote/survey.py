@@ -8,6 +8,7 @@ from ..protocol import messages as m
 from ..protocol import steps
 from ..protocol.errors import StepError
 from ..protocol.spec import Json
+from . import clocks
 from .freshness import freshest_first
 from .login import Login
 from .problems import Findings, judge
@@ -46,9 +47,7 @@ def ask_hosts(hosts: Mapping[str, Login], with_workloads: Collection[Login] = ()
             dial=3.5,
             bastions=bastions,
         )
-        # It read its clock at some time between the question and the answer.
-        clock = report.get("clock", asked)
-        return report | {"clockAhead": clock - min(max(clock, asked), time.time())}
+        return report | {"clockAhead": clocks.seconds_ahead(report.get("clock", asked), asked)}
 
     found = ask_all(hosts.values(), ask_one)
     return {

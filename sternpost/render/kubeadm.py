@@ -11,9 +11,8 @@ from ..protocol.kubernetes import KUBEADM_API
 from ..protocol.spec import Json
 from . import units
 
-API_SERVER_FOLDER = paths.KUBE_CONFIG / "apiserver"
-AUDIT_POLICY = API_SERVER_FOLDER / "audit-policy.yaml"
-ENCRYPTION = API_SERVER_FOLDER / "encryption.yaml"
+AUDIT_POLICY = paths.API_SERVER_FOLDER / "audit-policy.yaml"
+ENCRYPTION = paths.API_SERVER_FOLDER / "encryption.yaml"
 VOLUME_PLUGINS = "/opt/libexec/kubernetes/kubelet-plugins/volume/exec/"  # the default is under /usr
 _NO_PROFILING = {"profiling": "false"}
 _AUDIT_LOGS = "/var/log/kubernetes/audit"
@@ -38,7 +37,7 @@ def _api_server(settings: Kubernetes) -> Json:
         "shutdown-send-retry-after": "true",
         **_NO_PROFILING,
     }
-    volumes = [_volume("sternpost", API_SERVER_FOLDER, read_only=True)]
+    volumes = [_volume("sternpost", paths.API_SERVER_FOLDER, read_only=True)]
     if settings.encrypt_secrets:
         arguments["encryption-provider-config"] = str(ENCRYPTION)
     if settings.audit.enabled:

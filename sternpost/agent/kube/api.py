@@ -21,7 +21,6 @@ _COLLECTIONS = {
     "node": "/api/v1/nodes",
     "configmap": "/api/v1/namespaces/kube-system/configmaps",
     "pod": "/api/v1/namespaces/kube-system/pods",
-    "service": "/api/v1/namespaces/kube-system/services",
     "deployment": "/apis/apps/v1/namespaces/kube-system/deployments",
     "budget": "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets",
     "daemonset": "/apis/apps/v1/namespaces/kube-system/daemonsets",

@@ -32,7 +32,7 @@ _CERTIFICATES = (
     *("/usr/share/ca-certificates", "/usr/local/share/ca-certificates"),
 )
 _MOUNTED = {
-    "apiServer": (paths.KUBE_CONFIG / "apiserver", *_CERTIFICATES),
+    "apiServer": (paths.API_SERVER_FOLDER, *_CERTIFICATES),
     "controllerManager": (*_CERTIFICATES, paths.KUBERNETES / "controller-manager.conf"),
     "scheduler": (paths.KUBERNETES / "scheduler.conf",),
 }
@@ -63,18 +63,10 @@ def blinding_fields(stack: Stack) -> Iterator[Finding]:
 
 def files_out_of_sight(stack: Stack) -> Iterator[Finding]:
     for program, flag, value in _flags(stack):
-        if (
-            program in _MOUNTED
-            and flag.endswith(("file", "config", "certificate-authority"))
-            and value[:1] == "/"
-        ):
-            if any(PurePosixPath(value).is_relative_to(str(folder)) for folder in _MOUNTED[program]):
-                continue
-            fix = (
-                f"put it in {_MOUNTED[program][0]} on each control plane"
-                if program != "scheduler"
-                else "remove it"
-            )
+        mounted = [str(folder) for folder in _MOUNTED.get(program, ())]
+        is_file = flag.endswith(("file", "config", "certificate-authority")) and value.startswith("/")
+        if mounted and is_file and not any(map(PurePosixPath(value).is_relative_to, mounted)):
+            fix = "remove it" if program == "scheduler" else f"put it in {mounted[0]} on each control plane"
             yield ("kubernetes", "extraArgs", program, flag), f"names a file that its pod cannot see; {fix}"
 
 
