@@ -1,6 +1,6 @@
 """A cluster of one virtual machine, with a kernel, swap, a resolver and a clock of its own."""
 
-import os
+import json
 import time
 
 import pytest
@@ -11,12 +11,7 @@ from sternpost.config.etcd import Etcd
 from sternpost.protocol.paths import BACKUPS, ETCD_STAMP
 from tests.live.clients import EtcdWriter
 
-pytestmark = [
-    pytest.mark.drill,
-    pytest.mark.skipif(
-        not os.environ.get("STERNPOST_LAB_GUEST"), reason="has never passed; STERNPOST_LAB_GUEST=1 runs it"
-    ),
-]
+pytestmark = pytest.mark.drill
 PATIENCE = 900  # the processor may be emulated
 SLOW_MACHINE = {
     "rollout": {"healthTimeoutSeconds": PATIENCE, "patience": 4},
@@ -64,6 +59,12 @@ def machine(labs):
     return labs.stack
 
 
+def copy_in_use():
+    """A rebuild or a new join would change it."""
+    stamp = json.loads(guest.shell(f"cat {ETCD_STAMP}"))
+    return stamp["lineage"], stamp["copy"]
+
+
 def works(stack):
     stack.wait_until_whole(PATIENCE)
     assert guest.shell("swapon --noheadings") == ""
@@ -77,7 +78,7 @@ def test_up_makes_it_a_cluster(machine):
 
 
 def test_it_survives_a_power_cut_under_writes(machine, measured):
-    lineage = guest.shell(f"cat {ETCD_STAMP}")
+    lineage = copy_in_use()
     with SlowWriter(machine) as writer:
         writer.wait_for_more(20)
         guest.shell("echo lost >/root/never-synced")
@@ -88,7 +89,7 @@ def test_it_survives_a_power_cut_under_writes(machine, measured):
         seconds = time.monotonic() - started
     measured("guest: a power cut", writes=len(writer.acknowledged), lost=len(writer.lost()), seconds=seconds)
     assert guest.shell("cat /root/never-synced", check=False) != "lost", "the cut was not hard"
-    assert writer.lost() == [] and guest.shell(f"cat {ETCD_STAMP}") == lineage
+    assert writer.lost() == [] and copy_in_use() == lineage
     works(machine)
 
 
@@ -99,7 +100,7 @@ def test_it_survives_its_clock_jumping_a_day_each_way(machine, measured):
     def backups():
         return set(guest.shell(f"find {BACKUPS} -name '*.db.gz'").split())
 
-    lineage, before = guest.shell(f"cat {ETCD_STAMP}"), backups()
+    lineage, before = copy_in_use(), backups()
     with SlowWriter(machine) as writer:
         set_clock(DAY)
         guest.shell("systemctl start sternpost-backup sternpost-upkeep")
@@ -113,7 +114,7 @@ def test_it_survives_its_clock_jumping_a_day_each_way(machine, measured):
         seconds = machine.wait_until_whole(PATIENCE)
     figures = {"writes": len(writer.acknowledged), "lost": len(writer.lost()), "seconds": seconds}
     measured("guest: the clock a day ahead, a day behind, and right again", **figures)
-    assert writer.lost() == [] and guest.shell(f"cat {ETCD_STAMP}") == lineage
+    assert writer.lost() == [] and copy_in_use() == lineage
     assert before and before < backups()
     guest.shell("systemctl start sternpost-backup sternpost-upkeep")
     works(machine)
