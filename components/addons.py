@@ -25,6 +25,7 @@ class AddonsArgs:
     host_settings: HostSettings
     after: Sequence[pulumi.Resource] = ()
     nonce: pulumi.Input[str] = ""  # a new one has each add-on checked again
+    nodes: Sequence[pulumi.Input[str]] = ()  # those that stay, if others are removed afterwards
 
 
 class Addons(pulumi.ComponentResource):
@@ -47,6 +48,8 @@ class Addons(pulumi.ComponentResource):
             given = m.AddonInstall(name=key, addon=sent)
             if addon.depends_on:
                 given["dependsOn"] = addon.depends_on
+            if args.nodes:
+                given["nodes"] = [resolved(one) for one in args.nodes]
             after = [*args.after, *(made[other] for other in sorted(needs[key]))]
             made[key] = local_step(
                 self,

@@ -39,17 +39,18 @@ def guard(
 
     def unmoved(key: str, address: pulumi.Input[str]) -> pulumi.Output[str]:
         def check(given: str, is_secret: bool) -> str:
-            known = from_program.endpoint(given) if key == ENDPOINT else given
-            if refused := address_refusal(key, deployed.address_of(key), known, is_secret):
+            if refused := address_refusal(key, deployed.address_of(key), given, is_secret):
                 raise StepError(f"this change is refused:\n{refused}")
-            return known
+            return given
 
         return checking(pulumi.Output.from_input(address), check)
 
     addresses = {name: unmoved(name, made.machines[name].address) for name in stack.nodes}
     machines = {name: replace(made.machines[name], address=one) for name, one in addresses.items()}
     if stack.kubernetes and (endpoint := made.api_endpoint or stack.kubernetes.endpoint):
-        addresses[ENDPOINT] = unmoved(ENDPOINT, endpoint)
+        addresses[ENDPOINT] = checking(
+            pulumi.Output.from_input(endpoint), lambda given, _: from_program.endpoint(given)
+        )
     # No step waits for this: one new machine would make every node's files unknown in the preview.
     together = checking(
         pulumi.Output.all(**addresses), lambda known, _: from_program.cross_check(stack, known)

@@ -63,7 +63,15 @@ class Cluster(pulumi.ComponentResource):
         self._record = successor(args.deployed, stack, normalized, int(time.time()), generations)
         secrets = tuple(args.config.secret_values)
         self._host_settings = HostSettings(
-            stack.name, stack.mirrors, stack.proxy, stack.upkeep, made.os == "flatcar", secrets, stack.alerts
+            stack.name,
+            stack.mirrors,
+            stack.proxy,
+            stack.upkeep,
+            made.os == "flatcar",
+            secrets,
+            stack.alerts,
+            stack.logins,
+            stack.files,
         )
         pki_args = PkiArgs(
             stack.pki,

@@ -67,7 +67,8 @@ def _machine(name: str, host: Host, stack: Stack, deployed: Deployed) -> Machine
         given = {key: value for key, value in given.items() if value}
         if is_left_out:  # a machine that is stopped may have no address
             given.setdefault("host", deployed.address_of(name))
-        return from_program.node(name, given | {"port": entry.port, "user": entry.user}, stack.ssh, is_secret)
+        given |= {"port": entry.port, "user": entry.user, "privateKey": entry.private_key}
+        return from_program.node(name, given, stack.ssh, is_secret)
 
     node = checking(pulumi.Output.all(host=host.host, hostKey=host.host_key, address=host.address), complete)
     # As secret as what it came from: a secret host key must not hide every spec from the preview.

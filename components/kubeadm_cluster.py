@@ -13,8 +13,9 @@ from sternpost.protocol import messages as m
 from sternpost.protocol import steps
 from sternpost.protocol.codec import digest, encode
 from sternpost.protocol.kubernetes import POD_NETWORK
+from sternpost.protocol.paths import API_PORT
 from sternpost.protocol.plan import NodeRole
-from sternpost.protocol.rules import revision
+from sternpost.protocol.rules import files_revision, revision
 from sternpost.protocol.spec import CloudSpec
 from sternpost.protocol.steps import Request, Step
 from sternpost.render import node as render
@@ -55,6 +56,15 @@ class KubeadmClusterArgs:
     add_pool: AddPool | None = None
     # A worker gets a new token when its ticket changes. That of an interrupted run may have expired.
     join_tickets: Mapping[str, str] = field(default_factory=dict)
+
+
+def _endpoint(args: KubeadmClusterArgs) -> pulumi.Output[str]:
+    if given := args.endpoint or args.settings.endpoint:
+        return pulumi.Output.from_input(given)
+    first, *others = args.settings.control_planes
+    if others:
+        raise pulumi.RunError("kubernetes.endpoint is missing, and the program gives no other; add it")
+    return pulumi.Output.concat(args.machines[first].address, f":{API_PORT}")
 
 
 class KubeadmCluster(pulumi.ComponentResource):
@@ -100,7 +110,7 @@ class KubeadmCluster(pulumi.ComponentResource):
             join = node.run("control-plane-join", steps.CONTROL_PLANE_JOIN, m.Empty(), after)
             joined.append(node.run("taint", steps.TAINT, m.Empty(), [join]))
         joined += [self._join_worker(node, after) for node in self._workers]
-        return [*joined, *self._install("network", self._network, after)]
+        return [*joined, *self._install("network", self._network, after, self.node_names)]
 
     def _certify_kubelets(self, after: Steps) -> Steps:
         """Tells the control planes which names and addresses a kubelet may have in its certificate."""
@@ -150,9 +160,7 @@ class KubeadmCluster(pulumi.ComponentResource):
     def _prepare(self, name: str, args: KubeadmClusterArgs) -> None:
         self._name, self._args, self._planner = name, args, Planner()
         settings, etcd = args.settings, args.etcd
-        if not (endpoint := args.endpoint or settings.endpoint):
-            raise pulumi.RunError("kubernetes.endpoint is missing, and the program gives no other; add it")
-        self.endpoint = pulumi.Output.from_input(endpoint)
+        self.endpoint = _endpoint(args)
         shared = args.host_settings or HostSettings(name)
         specs = self._specs = NodeSpecs(settings, shared, args.pki, self.endpoint, etcd.endpoints, args.cloud)
         secrets = specs.control_plane_secrets(etcd.ca_cert, etcd.client)
@@ -169,7 +177,7 @@ class KubeadmCluster(pulumi.ComponentResource):
             )
             for node in named
         ]
-        self._network = {POD_NETWORK: network} if (network := pod_network(settings)) else {}
+        self._network = {POD_NETWORK: network} if (network := pod_network(settings, shared.mirrors)) else {}
         self._addons = {**args.addons, **settings.addons}
         if self._network.keys() & self._addons.keys():
             raise pulumi.RunError(f"an add-on named {POD_NETWORK} would replace the pod network; rename it")
@@ -209,7 +217,13 @@ class KubeadmCluster(pulumi.ComponentResource):
         settings = [args.settings.model_dump(), {name: one.model_dump() for name, one in args.addons.items()}]
         machines = [(args.machines[name].generation, args.machines[name].offline) for name in named]
         revisions = [args.machines[name].revision for name in sorted(args.settings.control_planes)]
-        summed = pulumi.Output.all(*revisions).apply(lambda known: digest(settings, machines, known))
+        facts = [*revisions, self.endpoint]
+        if args.settings.worker_pools:  # the salt keeps a password among them from being guessed
+            facts += [
+                args.pki.salt,
+                digest(render.in_place(self._specs.host_settings, is_control_plane=False)),
+            ]
+        summed = pulumi.Output.all(*facts).apply(lambda known: digest(settings, machines, known))
         if self._specs.host_settings.secret_values:
             summed = pulumi.Output.secret(summed)
         return local.Command(
@@ -226,10 +240,12 @@ class KubeadmCluster(pulumi.ComponentResource):
         name = f"{self._name}-{name or step.name}"
         return local_step(self, name, step, self._admins, given, after, nonce=self._intent.stdout)
 
-    def _install(self, kind: str, addons: Mapping[str, Addon], after: Steps) -> Steps:
+    def _install(
+        self, kind: str, addons: Mapping[str, Addon], after: Steps, nodes: Sequence[pulumi.Input[str]] = ()
+    ) -> Steps:
         if not addons:
             return []
-        args = AddonsArgs(addons, self._admins, self._specs.host_settings, after, self._intent.stdout)
+        args = AddonsArgs(addons, self._admins, self._specs.host_settings, after, self._intent.stdout, nodes)
         installed = Addons(f"{self._name}-{kind}", args, pulumi.ResourceOptions(parent=self)).installed
         self._addon_steps += installed
         return installed
@@ -264,9 +280,13 @@ class KubeadmCluster(pulumi.ComponentResource):
         spec = self._specs.spec(name, entry)
         state = NodeState(spec.apply(lambda known: encode(known, indent=1)), self._specs.worker_secrets())
         group = self._args.add_pool(name, state, after)
-        summed = pulumi.Output.all(spec, group.revision).apply(lambda known: revision(*known))
+        summed = pulumi.Output.all(spec, group.revision).apply(
+            lambda known: (revision(*known), files_revision(known[0]))
+        )
+        labels, taints = render.labels(name, entry), render.taints(entry)
+        seconds = self._specs.host_settings.upkeep.interval_seconds
         pool = pulumi.Output.all(group.group_name, pulumi.Output.unsecret(summed)).apply(
-            lambda known: m.Pool(name, known[0], known[1], render.labels(name, entry), render.taints(entry))
+            lambda known: m.Pool(name, known[0], known[1][0], labels, taints, known[1][1], seconds)
         )
         given = m.PoolRoll(pool=resolved(pool), batchSize=self._args.settings.rollout.worker_batch_size)
         roll = self._cluster_step(steps.ROLL_POOL, given, [*after, *previous], f"{name}-roll")

@@ -7,6 +7,7 @@ import pulumi
 from sternpost.config.kubernetes import Kubernetes, Worker, WorkerPool
 from sternpost.protocol.spec import CloudSpec, Spec
 from sternpost.render import node as render
+from sternpost.render import placed
 from sternpost.render.host_settings import HostSettings
 
 from .machine import Machine
@@ -38,6 +39,7 @@ class NodeSpecs:
             ca_cert=self.pki.kubernetes_ca.cert,
             etcd_endpoints=self.etcd_endpoints if name in settings.control_planes else [],
             cloud=self.cloud,
+            salt=self.pki.salt,
         )
         place = {"node_name": node_name(machine), "address": machine.address} if machine else {}
         spec = pulumi.Output.all(facts, place).apply(
@@ -52,12 +54,17 @@ class NodeSpecs:
         return pulumi.Output.secret(spec) if is_secret else spec
 
     def worker_secrets(self) -> Secrets:
+        return self._common_secrets(is_control_plane=False)
+
+    def _common_secrets(self, is_control_plane: bool) -> Secrets:
         settings, shared = self.settings, self.host_settings
         inside = [settings.pod_subnet, settings.service_subnet, ".svc", f".{settings.dns_domain}"]
         text = self.endpoint.apply(
             lambda endpoint: shared.proxy_environment([endpoint.rpartition(":")[0], *inside])
         )
-        return {"proxy.env": pulumi.Output.secret(text)} if shared.proxy else {}
+        texts: dict[str, pulumi.Input[str]] = {"proxy.env": text} if shared.proxy else {}
+        texts |= placed.secrets(render.in_place(shared, is_control_plane))
+        return {name: pulumi.Output.secret(one) for name, one in texts.items()}
 
     def control_plane_secrets(self, etcd_ca: pulumi.Output[str], etcd_client: Pair) -> Secrets:
         secrets = self.pki.control_plane_secrets()
@@ -68,4 +75,4 @@ class NodeSpecs:
             "etcd-client.crt": etcd_client.cert,
             "etcd-client.key": etcd_client.key,
         }
-        return secrets | etcd | self.worker_secrets()
+        return secrets | etcd | self._common_secrets(is_control_plane=True)

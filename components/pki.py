@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from pydantic import SecretStr
 
 from sternpost.config.pki import Authority, PkiSettings, Rotation
+from sternpost.protocol.codec import digest
 from sternpost.protocol.paths import BACKUP_KEY
 from sternpost.render import kubeadm
 
@@ -65,6 +66,8 @@ class Pki(pulumi.ComponentResource):
         self.owner: Text = identity.public_key_pem.apply(
             lambda pem: hashlib.sha256(pem.encode()).hexdigest()[:12]
         )
+        # For the fingerprints of secret files. It is in no input, and must not make each spec secret.
+        self.salt: Text = pulumi.Output.unsecret(identity.private_key_pem.apply(digest))
         if args.etcd:
             self._make_etcd_authorities()
             #: Authenticates backups. Apart from the CAs, so that a rotation leaves old backups signed.

@@ -87,6 +87,18 @@ def _connection(login: Login) -> remote.ConnectionArgs:
     return remote.ConnectionArgs(**_hop(login), proxy=proxy)
 
 
+def _for_staging(
+    spec: pulumi.Output[Spec], secrets: Mapping[str, pulumi.Output[str]]
+) -> dict[str, pulumi.Output[str]]:
+    """The secrets that downloads need, for the preflight to send ahead of the others."""
+    found = {"STERNPOST_PROXY": secrets["proxy.env"]} if "proxy.env" in secrets else {}
+    if logins := {name: text for name, text in secrets.items() if name.startswith(rules.DOWNLOAD_SECRET)}:
+        found["STERNPOST_DOWNLOADS"] = pulumi.Output.all(spec, logins).apply(
+            lambda known: encode(rules.for_downloads(*known))
+        )
+    return found
+
+
 class NodeSteps:
     """One role on one host: checks the host, installs the agent, stages the spec and copies the secrets."""
 
@@ -120,8 +132,8 @@ class NodeSteps:
         )
         if needs_cgroup_v2:
             host["needsCgroupV2"] = True
-        proxy = {"STERNPOST_PROXY": secrets["proxy.env"]} if "proxy.env" in secrets else {}
-        check = self.run_locally("check", steps.PREFLIGHT, host, machine.depends_on, environment=proxy)
+        ahead = _for_staging(spec, secrets)
+        check = self.run_locally("check", steps.PREFLIGHT, host, machine.depends_on, environment=ahead)
         is_etcd = role == "etcd"
         # With the machine's revision, so that the revert of a failed replacement runs too.
         staged = pulumi.Output.all(spec, machine.revision).apply(

@@ -59,13 +59,25 @@ def create(host: str) -> list[Path]:
     return groups
 
 
-def thaw(host: str) -> None:
-    """runc freezes a container for a moment, and under cgroup v1 a frozen process outlives SIGKILL."""
+def _set_frozen(host: str, is_frozen: bool) -> None:
     for parent in parents():
-        if parent.is_relative_to(ROOT / "freezer"):
+        if is_unified():
+            with contextlib.suppress(FileNotFoundError):
+                (parent / host / "cgroup.freeze").write_text(f"{is_frozen:d}")
+        elif parent.is_relative_to(ROOT / "freezer"):
             for folder, _, _ in os.walk(parent / host):
                 with contextlib.suppress(OSError):  # the group has gone
-                    Path(folder, "freezer.state").write_text("THAWED")
+                    Path(folder, "freezer.state").write_text("FROZEN" if is_frozen else "THAWED")
+
+
+def freeze(host: str) -> None:
+    """All its programs hang, while its kernel still answers."""
+    _set_frozen(host, True)
+
+
+def thaw(host: str) -> None:
+    """runc freezes a container for a moment, and under cgroup v1 a frozen process outlives SIGKILL."""
+    _set_frozen(host, False)
 
 
 def remove(host: str = "") -> None:

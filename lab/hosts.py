@@ -28,6 +28,7 @@ class HostSpec:
     release: str = "trixie"
     public_address: str = ""
     read_only_usr: bool = False
+    second_address: str = ""  # on eth1, in the lab's second network
 
 
 class Host:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .layout import GATEWAY, NAMESPACE, RUN
 
-BRIDGE = "br0"
+BRIDGE, SECOND_BRIDGE = "br0", "br1"
 OPERATOR_PUBLIC_ADDRESS = "203.0.113.1"
 _NAMESPACES = Path("/run/netns")
 _RESOLVER = RUN / "resolv.conf"
@@ -57,11 +57,14 @@ def create() -> None:
     inside("address", "add", f"{GATEWAY}/16", "dev", BRIDGE)
     inside("address", "add", f"{OPERATOR_PUBLIC_ADDRESS}/24", "dev", BRIDGE)
     inside("link", "set", BRIDGE, "up")
+    inside("link", "add", SECOND_BRIDGE, "up", "address", "02:00:00:00:00:02", "type", "bridge")
+    inside("address", "add", "192.0.2.1/24", "dev", SECOND_BRIDGE)
     ip("netns", "exec", NAMESPACE, "sysctl", "--quiet", "net.ipv4.ip_forward=0")
 
 
 def unplug(link: str, namespace: str) -> None:
-    inside("link", "delete", link, check=False)
+    for name in (link, f"{link}b"):
+        inside("link", "delete", name, check=False)
     ip("netns", "delete", namespace, check=False)
 
 

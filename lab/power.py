@@ -25,6 +25,12 @@ def _plug_in(host: Host, namespace: str) -> None:
         f"route add default via {GATEWAY}",
         *([f"address add {spec.public_address}/24 dev eth0"] if spec.public_address else []),
     ]
+    if spec.second_address:
+        network.inside(
+            "link", "add", f"{host.link}b", "type", "veth", "peer", "name", "eth1", "netns", namespace
+        )
+        network.inside("link", "set", f"{host.link}b", "up", "master", network.SECOND_BRIDGE)
+        steps += [f"link set eth1 address 06{mac[2:]} up", f"address add {spec.second_address}/24 dev eth1"]
     subprocess.run(["ip", "-n", namespace, "-batch", "-"], input="\n".join(steps), text=True, check=True)
     if (rules := host.folder / "firewall.nft").exists():
         network.ip("netns", "exec", namespace, "nft", "-f", str(rules))

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .config.changes import ENDPOINT
 from .config.stack import Stack
 from .protocol.codec import digest
 from .protocol.spec import Json
@@ -25,11 +24,8 @@ class Deployed:
     format: int = 1
     addresses: dict[str, str] = field(default_factory=dict)  # those that the program gave, not the settings
 
-    def address_of(self, key: str) -> str | None:
-        """A node's by its name, or the API's."""
-        in_settings = {name: entry.get("address") for name, entry in _entries(self.settings).items()}
-        in_settings[ENDPOINT] = (self.settings.get("kubernetes") or {}).get("endpoint")
-        return self.addresses.get(key) or in_settings.get(key)
+    def address_of(self, name: str) -> str | None:
+        return self.addresses.get(name) or _entries(self.settings).get(name, {}).get("address")
 
 
 def _entries(settings: Json) -> dict[str, Json]:

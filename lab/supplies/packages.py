@@ -7,7 +7,7 @@ from .cache import run
 from .rootfs import rootfs
 from .tree import published, sha256
 
-_WANTED = ["iptables", "conntrack"]
+_WANTED = ["iptables", "conntrack", "keepalived", "systemd-resolved"]
 _SOURCE = Path(__file__).read_text()
 
 

@@ -70,6 +70,7 @@ _PROGRAMS: dict[str, Callable[[], Path]] = {
     "ignition": lambda: _ignition() / "usr/lib/dracut/modules.d/30ignition/ignition",
     "ignition-validate": lambda: _ignition() / "usr/bin/ignition-validate",
     "haproxy": _haproxy,
+    "docker-registry": lambda: debian.unpacked("bookworm", ["docker-registry"]) / "usr/bin/docker-registry",
     "prometheus": lambda: _prometheus() / "prometheus",
     "promtool": lambda: _prometheus() / "promtool",
 }

@@ -10,7 +10,7 @@ from ..protocol.spec import Spec
 from . import lock, state
 from .etcd import disk, health
 from .etcd.client import Etcd
-from .kube import api, local_node, node_objects, rolling, static_pods
+from .kube import api, local_node, node_objects, rolling, static_pods, virtual_ip
 from .system import host_lock, read_file
 
 _REPLACEMENT_SECONDS = 1800
@@ -56,6 +56,7 @@ def prepare_to_stop(held: lock.Held) -> None:
     check()
     if spec := control_plane():
         node_objects.drain(local_node.name(spec), api.settings(spec).drain_seconds, recheck=check)
+        virtual_ip.hand_over(spec)
         static_pods.stop_gracefully()
         if spec := member():  # the API server may have taken minutes to stop
             health.gate(spec)
@@ -67,6 +68,7 @@ def prepare_to_stop(held: lock.Held) -> None:
 def call_off(purpose: str) -> None:
     """Undoes `prepare_to_stop` for a machine that does not stop after all."""
     static_pods.resume()
+    virtual_ip.take_part_again()
     if spec := control_plane():
         with contextlib.suppress(StepError):  # the reason for calling off is the news
             node_objects.uncordon(local_node.name(spec))
@@ -76,6 +78,7 @@ def call_off(purpose: str) -> None:
 def return_to_service() -> None:
     """Returns once every role is healthy."""
     static_pods.resume()
+    virtual_ip.take_part_again()
     if spec := member():
         wait_for(f"{spec.name} to serve", lambda: health.serving(spec.address), 300)
     if control_plane():

@@ -8,31 +8,33 @@ import shutil
 import tarfile
 import tempfile
 import urllib.error
-import urllib.request
 from pathlib import Path, PurePosixPath
 
 from ..protocol import paths
 from ..protocol.errors import FinalError, StepError
 from ..protocol.progress import say, wait_for
-from ..protocol.spec import Program
+from ..protocol.spec import Program, Role
+from . import logins
 from .system import read_file, run, write_file
 
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _SIZES = ".sizes.json"
 
 
-def download(url: str, target: Path) -> str:
+def download(url: str, target: Path, role: Role) -> str:
     """Returns the SHA-256 of what it saved."""
 
     def attempt() -> str:
         try:
-            with urllib.request.urlopen(url, timeout=30) as response, target.open("wb") as file:
+            with logins.open_url(url, role) as response, target.open("wb") as file:
                 shutil.copyfileobj(response, file, 1 << 20)
                 if response.length:
                     raise StepError("the connection ended early")
         except urllib.error.HTTPError as error:
             kind = FinalError if error.code in (401, 403, 404, 407) else StepError
-            raise kind(f"{url} answered {error.code}; check the version, `mirrors` and `proxy`") from None
+            raise kind(
+                f"{url} answered {error.code}; check the version, `mirrors`, `logins` and `proxy`"
+            ) from None
         except (OSError, http.client.HTTPException) as error:
             raise StepError(str(error)) from None
         with target.open("rb") as saved:
@@ -63,7 +65,7 @@ def is_whole(program: Program) -> bool:
     return sizes is not None and json.loads(sizes) == found
 
 
-def fetch(program: Program) -> None:
+def fetch(program: Program, role: Role) -> None:
     if is_whole(program):
         return
     say(f"downloading {program.name} {program.version}")
@@ -74,9 +76,9 @@ def fetch(program: Program) -> None:
     paths.PROGRAMS.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=paths.PROGRAMS, prefix=".") as scratch:
         listing, saved, unpacked = (Path(scratch, name) for name in ("listing", "saved", "unpacked"))
-        download(checksum_url, listing)
+        download(checksum_url, listing, role)
         wanted = listed_checksum(listing.read_text(), url.rpartition("/")[2])
-        if (found := download(url, saved)) != wanted:
+        if (found := download(url, saved, role)) != wanted:
             raise StepError(f"{url} has SHA-256 {found}, but {checksum_url} says {wanted}")
         unpacked.mkdir()
         if url.endswith((".tar.gz", ".tgz")):

@@ -18,6 +18,7 @@ from .kube import (
     api,
     control_plane,
     dns,
+    endpoint,
     kubelet_certificates,
     local_node,
     node_objects,
@@ -48,7 +49,9 @@ def _install_secrets(role: Role, given: m.Secrets) -> str:
 
 def _install_addon(given: m.AddonInstall) -> None:
     addons.record_order(given["name"], given.get("dependsOn", []))
-    addons.install(given["name"], given["addon"])
+    # A node that is about to be removed may be dead, or not fit the new settings, and would hold it up.
+    waits = not ("nodes" in given and admin.departed(given["nodes"]))
+    addons.install(given["name"], given["addon"], waits=waits)
 
 
 def _finish_rollout(given: m.RolloutEnd) -> None:
@@ -56,6 +59,7 @@ def _finish_rollout(given: m.RolloutEnd) -> None:
     kubelet_certificates.wait_for_all()
     addons.prune(given["addons"])
     dns.spread()
+    endpoint.end_move()
     if provider := cloud.of(api.settings(state.staged("kubernetes"))):
         provider.drain_departed_pools(given["pools"])
 
@@ -110,6 +114,7 @@ HANDLERS: Handlers[[]] = Handlers()
 _on = HANDLERS.add
 
 _on(steps.SET_PROXY, lambda given: staging.set_proxy(given["role"], given["text"]))
+_on(steps.SET_LOGINS, lambda given: staging.set_logins(given["secrets"]))
 _on(steps.ETCD_STAGE, _stage)
 _on(steps.ETCD_CERTIFICATES, partial(_install_secrets, "etcd"))
 _on(steps.NODE_STAGE, _stage)
@@ -160,7 +165,7 @@ _on(steps.REPAIR_CLUSTER_PLAN, cluster_repair.plan)
 _on(steps.REPAIR_CLUSTER, cluster_repair.repair)
 
 _on(steps.TEST_ALERT, lambda _: webhook.send_test(_member()))
-_on(steps.STATUS, lambda given: status.report(given.get("workloads", False)))
+_on(steps.STATUS, lambda given: status.report(given.get("workloads", False), given.get("patience", 1)))
 _on(steps.UNLOCK, lambda _: disruption.etcd().delete_all(lock.PREFIX))
 _on(steps.RESET, lambda given: reset.reset(given["owner"], given["role"]))
 

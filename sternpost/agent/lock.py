@@ -21,6 +21,7 @@ PREFIX = "/sternpost/lock/"
 # Queues for work that one host does for all. A stuck reboot must not stop the backups.
 BACKUP_TURN = "/sternpost/backup-turn/"
 REBOOT_TURN = "/sternpost/reboot-turn/"
+ENDPOINT_TURN = "/sternpost/endpoint-turn/"
 _LEASE_SECONDS = 30
 _ASKING_SECONDS = 5  # enough for an election
 _NO_LEASE = "0"

@@ -12,6 +12,7 @@ from ..protocol.kubernetes import CONTROL_PLANE_ROLE, NAME_LABEL
 from ..protocol.progress import say
 from ..protocol.spec import Json, Spec
 from . import disruption, hours, lock, operating_system
+from .etcd import health
 from .kube import api, blocked_drains, local_node, node_objects
 from .system import boot_id, run, write_file
 
@@ -68,15 +69,33 @@ def tend_as_worker(spec: Spec) -> None:
     if not (own := api.get("node", node_name, user=api.KUBELET)):
         return
     has_asked = _annotations(own).get(_ASKED) == boot_id()
-    if not (spec.reboots and operating_system.wants_reboot()):
-        if has_asked:
-            say("no reboot is wanted any more")
+    is_granted = has_asked and _annotations(own).get(_GRANTED) == boot_id()
+    is_wanted = spec.reboots and operating_system.wants_reboot()
+    try:
+        if is_wanted and (member := disruption.member()):
+            _clear_as_member(member, node_name, is_granted)
+    except StepError:
+        is_wanted = False  # or it would stay drained, and keep the lock, until the other member is back
+        raise
+    finally:
+        if has_asked and not is_wanted:
+            say("no reboot is wanted for now")
             _annotate(node_name, {_ASKED: None, _GRANTED: None}, api.KUBELET)
-    elif not has_asked:
+    if is_wanted and not has_asked:
         _annotate(node_name, {_ASKED: boot_id(), _GRANTED: None}, api.KUBELET)
-    elif _annotations(own).get(_GRANTED) == boot_id():
+    elif is_wanted and is_granted:
         say("rebooting, as the OS asked")
         run("systemctl", "reboot")
+
+
+def _clear_as_member(member: Spec, node_name: str, is_granted: bool) -> None:
+    """The control plane that grants a worker's reboot knows nothing of its etcd."""
+    assert member.etcd
+    health.gate(member)
+    if is_granted:
+        health.move_leadership_from(member.address, member.etcd.members.values())
+        if not lock.is_queued(health.cluster(member), node_name, "worker-reboot"):
+            raise StepError(f"the reboot of {node_name} has lost the cluster lock")
 
 
 def tend_workers(spec: Spec) -> None:

@@ -1,6 +1,5 @@
 """`sternpost reset`: makes a removed host reusable. etcd's data and backups are set aside, not erased."""
 
-import os
 import shutil
 import time
 from pathlib import Path
@@ -23,7 +22,7 @@ def reset(owner: str | None, only: Role | None) -> None:
     staying = [state.running(role) for role in roles if only not in (None, role)]
     for role in roles:
         if only in (None, role):
-            _remove(state.running(role), {path for spec in staying for path in spec.files})
+            _remove(state.running(role), {path for spec in staying for path in _files_of(spec)})
     run("systemctl", "daemon-reload")
     if not staying:
         for folder in (paths.STATE, paths.BIN, paths.PROGRAMS):
@@ -34,15 +33,20 @@ def reset(owner: str | None, only: Role | None) -> None:
             link.unlink()
 
 
+def _files_of(spec: Spec) -> set[str]:
+    """At the path of a user's file that was only staged, there may be one that was never ours."""
+    return install.written(spec.role) | (spec.files.keys() - spec.in_place.keys())
+
+
 def _remove(spec: Spec, shared: set[str]) -> None:
-    files = [Path(path) for path in spec.files if path not in shared]
+    files = sorted(_files_of(spec) - shared)
     if spec.kubernetes:
         local_node.stop_everything()
         if shutil.which("kubeadm"):
             say("kubeadm reset")
             # That phase would empty /var/lib/etcd, which is not ours.
             run("kubeadm", "reset", "--force", "--skip-phases=remove-etcd-member", timeout=600)
-    for unit in (path.name for path in files if path.parent == paths.UNITS):
+    for unit in (path.name for path in map(Path, files) if path.parent == paths.UNITS):
         run("systemctl", "disable", "--now", unit, check=False)
     if spec.etcd:
         disk.stop_etcd()
@@ -54,9 +58,6 @@ def _remove(spec: Spec, shared: set[str]) -> None:
         folder = Path(spec.etcd.store.directory)
         if folder.parent == paths.BACKUPS and folder.exists():
             say(f"set the backups aside in {folder.rename(f'{folder}.before-{int(time.time())}')}")
-    for path in [*files, *(Path(place.path) for place in spec.secrets.values())]:
-        path.unlink(missing_ok=True)
-        if os.path.exists(original := f"{path}{install.ORIGINAL}"):
-            os.replace(original, path)
-    for folder in (state.folder(spec.role), paths.CONFIG / spec.role):
-        shutil.rmtree(folder, ignore_errors=True)
+    with install.taken_away([*files, *(place.path for place in spec.secrets.values())]):
+        for folder in (state.folder(spec.role), paths.CONFIG / spec.role):
+            shutil.rmtree(folder, ignore_errors=True)

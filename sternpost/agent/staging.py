@@ -4,10 +4,10 @@ import pwd
 from concurrent.futures import ThreadPoolExecutor
 
 from ..protocol import paths, rules
-from ..protocol.errors import FinalError
+from ..protocol.errors import FinalError, StepError
 from ..protocol.progress import say
 from ..protocol.spec import Role, SecretFile, Spec
-from . import downloads, keys, operating_system, state
+from . import downloads, install, keys, operating_system, state
 from .environment import proxied
 from .kube import admin, local_node
 from .system import read_file, run, write_file
@@ -25,18 +25,38 @@ def claim(spec: Spec) -> None:
 def stage(spec: Spec) -> None:
     """Downloads all that the spec needs and keeps it for the later steps. Nothing that runs is disturbed."""
     claim(spec)
+    before = state.staged(spec.role) if state.has_role(spec.role) else None
+    try:
+        _stage(spec)
+    except (StepError, OSError):
+        if before:  # Pulumi keeps the old inputs of a failed step, so a revert would not stage again
+            state.save_staged(before)
+            install.sync_files(before, paths.is_for_downloads)
+        raise
+
+
+def _stage(spec: Spec) -> None:
     if "proxy.env" not in spec.secrets:
         set_proxy(spec.role, "")
     if spec.etcd and paths.ALERT_WEBHOOK.name not in spec.secrets:
         paths.ALERT_WEBHOOK.unlink(missing_ok=True)
+    install.sync_files(spec, paths.is_for_downloads)
     with proxied(spec.role), ThreadPoolExecutor(4) as pool:
         jobs = [pool.submit(operating_system.install_packages, spec.packages)]
-        jobs += [pool.submit(downloads.fetch, program) for program in spec.programs]
+        jobs += [pool.submit(downloads.fetch, program, spec.role) for program in spec.programs]
         for job in jobs:
             job.result()
     state.save_staged(spec)
     if spec.kubernetes:
         local_node.prepare(spec)
+
+
+def stage_with_secrets(spec: Spec, secrets: dict[str, str]) -> None:
+    """For a host that fetches both by itself."""
+    set_proxy(spec.role, secrets.get("proxy.env", ""))
+    set_logins(rules.for_downloads(spec, secrets))
+    stage(spec)
+    install_secrets(spec, secrets)
 
 
 def require_staged(role: Role, expected: dict[str, str]) -> None:
@@ -54,6 +74,12 @@ def set_proxy(role: Role, text: str) -> None:
         write_file(paths.proxy_file(role), text, 0o600)
     else:
         paths.proxy_file(role).unlink(missing_ok=True)
+
+
+def set_logins(sources: dict[str, str]) -> None:
+    """Likewise. By path."""
+    for path, text in sources.items():
+        write_file(path, text, 0o600)
 
 
 def install_secrets(spec: Spec, secrets: dict[str, str]) -> None:

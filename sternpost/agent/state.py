@@ -85,8 +85,14 @@ def fingerprints(spec: Spec) -> dict[str, str]:
     return {service: digest(parts) for service, parts in inputs.items()}
 
 
+def text_of(spec: Spec, path: str) -> str | None:
+    """What one of its files should hold. None for a secret that has not arrived."""
+    source = spec.in_place[path].source if path in spec.in_place else ""
+    return read_file(source) if source else spec.files[path].content
+
+
 def drifted(spec: Spec) -> list[str]:
-    return [path for path, file in sorted(spec.files.items()) if read_file(path) != file.content]
+    return [path for path in sorted(spec.files) if text_of(spec, path) not in (None, read_file(path))]
 
 
 def pending(spec: Spec) -> set[str]:
@@ -94,4 +100,7 @@ def pending(spec: Spec) -> set[str]:
     now = applied(spec.role)
     before, after = now.fingerprints if now else {}, fingerprints(spec)
     changed = {service for service in before | after if before.get(service) != after.get(service)}
-    return changed | owed(spec.role) | {spec.files[path].restarts for path in drifted(spec)} - {""}
+    if now and now.spec.kubernetes and spec.kubernetes:
+        changed |= {"kubelet"} if now.spec.kubernetes.endpoint != spec.kubernetes.endpoint else set()
+    readers = {service for path in drifted(spec) for service in spec.readers_of(path)}
+    return changed | owed(spec.role) | readers - {""}

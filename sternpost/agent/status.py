@@ -109,15 +109,15 @@ def _nodes(spec: Spec) -> list[Json]:
     ]
 
 
-def _api_version(spec: Spec) -> str:
+def _api_version(spec: Spec, seconds: float) -> str:
     endpoint = f"{spec.address}:{paths.API_PORT}"
     if static_pods.is_paused():
         raise StepError("a restore or reboot stopped it")
-    api.ask_server(endpoint, "/readyz", _SECONDS)
-    return str(json.loads(api.ask_server(endpoint, "/version", _SECONDS))["gitVersion"].removeprefix("v"))
+    api.ask_server(endpoint, "/readyz", seconds)
+    return str(json.loads(api.ask_server(endpoint, "/version", seconds))["gitVersion"].removeprefix("v"))
 
 
-def _parts(with_workloads: bool) -> dict[str, Callable[[], object]]:
+def _parts(with_workloads: bool, seconds: float) -> dict[str, Callable[[], object]]:
     member, node = disruption.member(), disruption.kubernetes_node()
     specs = [state.running(spec.role) for spec in (member, node) if spec]
     parts: dict[str, Callable[[], object]] = {
@@ -128,25 +128,26 @@ def _parts(with_workloads: bool) -> dict[str, Callable[[], object]]:
         "idleSeconds": activity.idle_seconds,
     }
     if member:
-        etcd = Etcd.at(member.address, timeout=_SECONDS)
-        parts |= {"etcd": etcd.status, "answer": partial(peers.ask_one, member.address, _SECONDS / 2)}
+        etcd = Etcd.at(member.address, timeout=seconds)
+        parts |= {"etcd": etcd.status, "answer": partial(peers.ask_one, member.address, seconds / 2)}
         parts |= {"backups": partial(_backups, member), "cluster": partial(_cluster, etcd)}
         parts["closedPorts"] = partial(_closed_ports, member)
     if node and api.settings(node).has_network:
         parts["dns"] = workloads.does_dns_answer
     if node and api.settings(node).control_plane:
-        parts |= {"api": partial(_api_version, node), "nodes": partial(_nodes, node)}
+        parts |= {"api": partial(_api_version, node, seconds), "nodes": partial(_nodes, node)}
         if with_workloads:
             parts["workloads"] = lambda: workloads.survey(state.running("kubernetes"), api.nodes())
         parts.setdefault("cluster", partial(_cluster, api.cluster_etcd()))
     return parts
 
 
-def report(with_workloads: bool) -> Json:
+def report(with_workloads: bool, patience: int = 1) -> Json:
     """`errors` says why a part is missing, and `unknown` which of them only kept silent."""
     found: Json = {"clock": time.time()}
-    parts = _parts(with_workloads)
-    errors, unknown = dict.fromkeys(parts, f"no answer in {_SECONDS} s"), set(parts)
+    seconds = _SECONDS * patience
+    parts = _parts(with_workloads, seconds)
+    errors, unknown = dict.fromkeys(parts, f"no answer in {seconds} s"), set(parts)
 
     def gather(name: str) -> None:
         try:
@@ -159,7 +160,7 @@ def report(with_workloads: bool) -> Json:
         unknown.remove(name)
 
     threads = [threading.Thread(target=gather, args=(name,), daemon=True) for name in parts]
-    deadline = time.monotonic() + _SECONDS
+    deadline = time.monotonic() + seconds
     for thread in threads:
         thread.start()
     for thread in threads:

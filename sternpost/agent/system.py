@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import pwd
 import shlex
 import shutil
 import subprocess
@@ -58,6 +59,12 @@ def write_file(path: str | Path, text: str, mode: int = 0o644, owner: str = "roo
         finally:
             Path(file.name).unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def is_owned_by(path: str, user: str) -> bool:
+    with contextlib.suppress(KeyError):
+        return os.stat(path).st_uid == (os.geteuid() if user == "root" else pwd.getpwnam(user).pw_uid)
+    return False
 
 
 def sync_folder(folder: Path) -> None:

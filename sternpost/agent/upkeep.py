@@ -9,7 +9,7 @@ from ..protocol.errors import StepError
 from ..protocol.progress import say
 from . import claims, cloud, disruption, reboots
 from .etcd import upkeep as etcd
-from .kube import api, kubelet_certificates, labels
+from .kube import api, endpoint, kubelet_certificates, labels, local_node
 from .kube import upkeep as kubernetes
 from .monitoring import vitals
 from .system import host_lock, read_file, write_file
@@ -31,6 +31,7 @@ def _releasing_chores() -> Chores:
 
 def _other_chores() -> Chores:
     if disruption.kubernetes_node():
+        yield local_node.follow_if_cut_off
         yield kubernetes.follow_own_node
     member, node = disruption.member(), disruption.kubernetes_node()
     if member:
@@ -43,12 +44,15 @@ def _other_chores() -> Chores:
         yield kubernetes.drop_retired_nodes
         yield labels.tend
         yield kubernetes.spread_dns
+        yield endpoint.close_old
         if provider := cloud.of(api.settings(control_plane)):
             yield from provider.control_plane_chores()
-    if own := member or control_plane:
-        yield partial(reboots.begin_own, own)
-    elif node:
+    elif node and (provider := cloud.of(api.settings(node))):
+        yield from provider.pool_chores()
+    if node and not control_plane:  # also if it is a member, as only a control plane can drain it
         yield partial(reboots.tend_as_worker, node)
+    elif own := member or control_plane:
+        yield partial(reboots.begin_own, own)
 
 
 def _complaints(chores: Chores) -> Iterator[str]:

@@ -15,7 +15,7 @@ NEW_STACK = "put it back, or build a new stack from this one's backup"
 # The patch that an etcd minor must have reached before the next minor.
 LAST_STOP: dict[tuple[int, ...], str] = {(3, 5): "3.5.32", (3, 6): "3.6.11"}
 FIXED = {
-    "kubernetes": ["podSubnet", "serviceSubnet", "dnsDomain", "endpoint", "encryptSecrets"],
+    "kubernetes": ["podSubnet", "serviceSubnet", "dnsDomain", "encryptSecrets"],
     "aws": ["region", "vpc.id", "vpcCidr", "apiLoadBalancer", "etcdVolume.kmsKeyId"],
 }
 
@@ -63,7 +63,6 @@ class Edit:
 def _fixed_settings(edit: Edit) -> Iterator[str]:
     keys = ["name", *(f"{block}.{key}" for block in FIXED if edit.in_both(block) for key in FIXED[block])]
     unused = {"aws.apiLoadBalancer": not edit.in_both("kubernetes"), "aws.vpcCidr": edit.in_both("aws.vpc")}
-    unused[ENDPOINT] = any(edit.values("machines")) and not edit.in_both(ENDPOINT)  # see `address_refusal`
     for key in filter(edit.changed, keys):
         if not unused.get(key):
             yield edit.cannot(key, f" in a cluster that exists; {NEW_STACK}")
@@ -119,6 +118,8 @@ def _upgrade_alone(edit: Edit) -> Iterator[str]:
         offline = [name for name, node in nodes.items() if node.get("offline") is True]
         if new > old and offline:
             yield edit.cannot(key, f" while {offline[0]} is offline; bring it back or remove it first")
+        if key == "kubernetes.version" and new != old and edit.in_both(ENDPOINT) and edit.changed(ENDPOINT):
+            yield edit.cannot(key, f" in the edit that moves {ENDPOINT}; make these two edits")
         added = [name for name in nodes if _at(edit.before, name) is None]
         if key == "kubernetes.version" and new[:2] > old[:2] and added:
             yield edit.cannot(key, f" in the edit that adds {added[0]}; make these two edits")
@@ -133,12 +134,10 @@ def _moved_nodes(edit: Edit) -> Iterator[str]:
 
 
 def address_refusal(key: str, old: str | None, new: str, is_secret: bool) -> str | None:
-    """The same rules, for an address that the program gives: a node's by its name, or the API's."""
+    """The same rules, for an address that the program gives to a node."""
     if old in (None, SECRET, new):
         return None
     change = "cannot change" if is_secret else f"cannot go from {old} to {new}"
-    if key == ENDPOINT:
-        return f"The API's endpoint {change} in a cluster that exists; {NEW_STACK}."
     return f"The address of {key} {change} under one name; {_NEW_NAME}."
 
 

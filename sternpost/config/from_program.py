@@ -51,7 +51,7 @@ def cross_check(stack: Stack, addresses: dict[str, str]) -> dict[str, str]:
         stack.kubernetes, "control_planes", "workers", endpoint=addresses.get(ENDPOINT)
     )
     whole = stack.model_copy(update={"etcd": placed(stack.etcd, "members"), "kubernetes": cluster})
-    checks = (nodes.keys_of_their_kind, nodes.shared_machines, kubernetes.ranges)
+    checks = (nodes.keys_of_their_kind, nodes.shared_machines, kubernetes.ranges, kubernetes.virtual_ip)
     if found := [describe(finding, {}, []) for check in checks for finding in check(whole)]:
         raise StepError("\n".join(["The addresses that the program gives cannot work:", *found]))
     return addresses

@@ -6,14 +6,20 @@ from pydantic import Field, SecretStr
 
 from . import values
 from .base import Model
-from .keys import HostKey, SshKey
-from .values import Address, BaseUrl, Host, InstanceType, Line, User, Zone, matching, reading
+from .keys import HostKey, PemCertificate, SshKey
+from .values import Address, BaseUrl, Host, InstanceType, Line, SecretLine, User, Zone, matching, reading
 
 registry = matching(
     rf"_default|{values.DNS_NAME}(:[0-9]{{1,5}})?",
     "is not a registry's host; write one such as docker.io",
     values.lower,
 )
+server = matching(
+    rf"{values.DNS_NAME}(:[0-9]{{1,5}})?",
+    "is not a server; write its host and any port, such as registry.example.com:5000, with no path",
+    lambda value: values.lower(value).removeprefix("https://").rstrip("/").removesuffix(":443"),
+)
+user_name = matching("[^:]+", "is empty or holds a colon, and HTTP can send neither; correct it")
 bypass = matching(r"[^\s,]+", "is not one host, domain or range; make each an item of the list")
 
 
@@ -52,6 +58,9 @@ class Node(Model):
     port: int | None = Field(None, ge=1, le=65535, description="Its SSH port. Default: `ssh.port`.")
     user: User | None = Field(None, description="Its SSH user. Default: `ssh.user`.")
     host_key: HostKey | None = Field(None, description="Its Ed25519 or ECDSA host key, as `type base64`.")
+    private_key: SshKey | None = Field(  # left out of dumps, which go into digests
+        None, exclude=True, description="The key for it. Default: `ssh.privateKey`."
+    )
     zone: Zone | None = Field(None, description="The availability zone of a machine to create on EC2.")
     instance_type: InstanceType | None = Field(
         None, description="Default: its role's, in `aws.instanceTypes`."
@@ -72,10 +81,25 @@ class Mirrors(Model):
     )
     kubernetes: BaseUrl = Field("https://dl.k8s.io", description="For kubeadm, kubelet and kubectl.")
     helm: BaseUrl = Field("https://get.helm.sh", description="For Helm.")
+    flannel: BaseUrl = Field("https://flannel-io.github.io/flannel", description="For flannel's chart.")
     registries: dict[Annotated[str, reading(registry, is_key=True)], BaseUrl] = Field(
         {},
         description="An image registry's host, and its mirror's URL: https://HOST or https://HOST/v2/PREFIX.",
     )
+    fallback: list[Annotated[str, reading(registry)]] = Field(
+        [], description="Those of `registries` that are asked themselves when their mirror fails."
+    )
+
+
+class ServerLogin(Model):
+    """How the hosts get into a private registry, chart repository or mirror."""
+
+    username: Annotated[str, reading(user_name)] | None = Field(None, description="Goes with `password`.")
+    password: SecretLine | None = Field(None, description="A password or an access token.")
+    ca_cert: PemCertificate | None = Field(None, description="The CA of the server's certificate, in PEM.")
+
+
+Logins = dict[Annotated[str, reading(server, is_key=True)], ServerLogin]
 
 
 class Proxy(Model):

@@ -165,7 +165,11 @@ class Kubernetes(Model):
     version: Version = Field(description="Such as 1.37.2; 1.31.0 or newer.")
     endpoint: Annotated[str, reading(read.endpoint)] | None = Field(
         None,
-        description="On existing hosts, your load balancer for the API: host:port, or host for port 6443.",
+        description="On existing hosts, the API's address: host:port, or host for port 6443. "
+        "Default with one control plane: its own address.",
+    )
+    virtual_ip: bool = Field(
+        False, description="The control planes hold `endpoint` themselves, so it needs no load balancer."
     )
     pod_subnet: Annotated[str, reading(read.network(8, 24))] = Field(
         "10.244.0.0/16", description="The pods' range, /8 to /24. Each node takes a /24."

@@ -57,7 +57,7 @@ secrets as `[secret]` and your own CA certificates as fingerprints.
   `check` cannot decrypt it, so the checks that need it wait for `pulumi preview`.
 - Quote text that YAML would take for a number or a date: `"1.30"`, `"0644"`, `"2026-01-01"`.
 - Names of nodes, pools and add-ons have up to 63 of a-z, 0-9 and inner hyphens.
-- A member and a control plane may share an existing machine, under one name or two.
+- A member and a Kubernetes node may share an existing machine, under one name or two.
 - Limits: {MAX_NODES:,} named nodes; {MAX_VALUES:,} values and {MAX_DEPTH} levels, with aliases expanded;
   a file of 1 MiB; and {MAX_CONFIG_BYTES // 1024} KiB of config as JSON, since Pulumi hands it
   to the program in one environment variable. With hundreds of hosts, use `ssh.knownHostsFile`.
@@ -70,8 +70,8 @@ These depend on what is deployed, so `check` does not see them. Secret values ar
 |---|---|
 | A downgrade, or a skipped minor of Kubernetes or etcd | One minor at a time |
 | etcd to 3.6 from below 3.5.32, or to 3.7 from below 3.6.11 | Reach that patch first |
-| An upgrade with a node offline, or a Kubernetes minor with new named nodes | Two edits |
-| Another `name`, pod or service range, `dnsDomain`, `endpoint` or `encryptSecrets` | A new stack |
+| An upgrade with a node offline or a new `endpoint`; a Kubernetes minor with new named nodes | Two edits |
+| Another `name`, pod or service range, `dnsDomain` or `encryptSecrets` | A new stack |
 | Another region, VPC, VPC range, `apiLoadBalancer` or KMS key; a smaller volume | A new stack |
 | Between existing hosts and AWS, or members and `externalEndpoints`; no `kubernetes` | A new stack |
 | Another zone or address for a member or control plane | A new name |

@@ -16,7 +16,7 @@ from .pki import Authority
 
 # Where the user's own text goes. Taken as secret when the engine says only that its block holds a secret.
 FREE_FORM = re.compile(
-    r"etcd\.extraArgs\.|mirrors\."
+    r"etcd\.extraArgs\.|mirrors\.|files\..+\.content$"
     r"|kubernetes\.(containerd$|(extraArgs|kubelet|kubeProxy|audit\.policy)\.)"
     r"|kubernetes\.(network|addons\.[^.]+)\.(values\.|(manifest|url|repository)$)"
     r"|aws\.(extraFiles\..+\.content$|(extraUnits|cloudController\.values|ebsCsiDriver\.values)\.)"

@@ -7,7 +7,8 @@ from pydantic import Field, SecretStr
 from .aws import Aws
 from .base import Model
 from .etcd import Etcd
-from .hosts import Mirrors, Node, Proxy, Ssh
+from .files import Files
+from .hosts import Logins, Mirrors, Node, Proxy, Ssh
 from .kubernetes import Kubernetes
 from .pki import PkiSettings
 from .values import DNS_LABEL, matching, reading, upkeep_window, webhook_url
@@ -56,12 +57,14 @@ class Stack(Model):
     aws: Aws | None = Field(None, description="The network and the machines, when the nodes have zones.")
     pki: PkiSettings = Field(PkiSettings(), description="Your own keys, lifetimes and rotations.")
     mirrors: Mirrors = Field(Mirrors(), description="Where hosts download from.")
+    logins: Logins = Field({}, description="For private registries, chart repositories and mirrors, by host.")
+    files: Files = Field({}, description="Your own files on the nodes, by path.")
     proxy: Proxy | None = Field(None, description="An HTTP proxy for the hosts' downloads.")
     upkeep: Upkeep = Field(Upkeep(), description="What the hosts do by themselves.")
     alerts: Alerts = Field(Alerts(), description="How the cluster calls for help.")
 
     @property
     def nodes(self) -> dict[str, Node]:
-        """By name. A member and a control plane of one name are one machine."""
+        """By name. A member and a Kubernetes node of one name are one machine."""
         kubernetes = self.kubernetes.control_planes | self.kubernetes.workers if self.kubernetes else {}
         return {**self.etcd.members, **kubernetes}

@@ -176,6 +176,13 @@ def absolute_path(value: Any) -> str:
     return result
 
 
+def file_path(value: Any) -> str:
+    """With one spelling, so that no two keys name one file."""
+    if any(part in ("", ".") for part in line(value).split("/")[1:]):
+        raise ValueError("is not the plain path of a file; write one such as /etc/example/settings.yaml")
+    return absolute_path(value)
+
+
 def file_mode(value: Any) -> str:
     # Unquoted, 0644 arrives as 420 and 644 as 644. For the usual modes only one reading makes sense.
     if isinstance(value, int):

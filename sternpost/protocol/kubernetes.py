@@ -13,6 +13,7 @@ CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"
 NAME_LABEL = "sternpost.io/name"  # also marks the nodes that sternpost added
 POOL_LABEL = "sternpost.io/pool"
 REVISION_LABEL = "sternpost.io/revision"
+FILES_LABEL = "sternpost.io/files"
 HOST_LABEL, ZONE_LABEL = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 # For load balancers. One hung etcd member fails the checks of etcd on every API server at once.
 BALANCER_CHECK = "/readyz?exclude=etcd&exclude=etcd-readiness"

@@ -104,12 +104,15 @@ class Pool:
     revision: str
     labels: dict[str, str]
     taints: list[dict[str, str]]
+    files_revision: str = ""
+    upkeep_seconds: int = 60  # how often its workers look for work
 
 
 class AddonInstall(TypedDict):
     name: str
     addon: Addon
     dependsOn: NotRequired[list[str]]  # apart, so that a change of it installs nothing
+    nodes: NotRequired[list[str]]  # for the pod network: the named nodes that stay
 
 
 class PoolRoll(TypedDict):
@@ -167,6 +170,7 @@ class Drift:
 
 class Survey(TypedDict):
     workloads: NotRequired[bool]  # one control plane can check those for all
+    patience: NotRequired[int]
 
 
 class RoleName(TypedDict):

@@ -39,6 +39,7 @@ API_ETCD_CA = KUBE_PKI / "etcd/ca.crt"
 API_ETCD_CERT = KUBE_PKI / "apiserver-etcd-client.crt"
 API_ETCD_KEY = KUBE_PKI / "apiserver-etcd-client.key"
 API_PORT = 6443
+REGISTRIES = Path("/etc/containerd/certs.d")
 
 
 def program_folder(name: str, version: str) -> Path:
@@ -47,6 +48,24 @@ def program_folder(name: str, version: str) -> Path:
 
 def proxy_file(role: str) -> Path:
     return CONFIG / role / "proxy.env"
+
+
+def logins_file(role: str) -> Path:
+    return CONFIG / role / "logins.json"
+
+
+def sources_folder(role: str) -> Path:
+    """Of the files in a spec that are secret."""
+    return CONFIG / role / "secret-files"
+
+
+def is_for_downloads(path: str) -> bool:
+    """Staging needs such a file, and nothing restarts for it, so it waits for no gate."""
+    return Path(path).is_relative_to(REGISTRIES) or Path(path) == logins_file(Path(path).parent.name)
+
+
+def virtual_ip_unit(address: str) -> str:
+    return f"sternpost-virtual-ip-{address}"
 
 
 def client_url(address: str) -> str:

@@ -6,6 +6,7 @@ SECRET = "[secret]"
 BOOTSTRAP_TOKEN = r"[a-z0-9]{6}\.[a-z0-9]{16}"
 _KEY_MARK = "PRIVATE KEY-----"
 _URL_PASSWORD = r"(?<=://)[^/\s:@]*:[^/\s]*(?=@)"
+_TOML_PASSWORD = r"""\b(password|identitytoken|auth)\s*=\s*["'][^"']"""  # as containerd takes a login
 _SECRETS = re.compile(
     rf"-----BEGIN [A-Z ]*{_KEY_MARK}.*?(?:-----END [A-Z ]*{_KEY_MARK}|\Z)"
     rf"|\b{BOOTSTRAP_TOKEN}\b|(?<=-key-data: )\S+|{_URL_PASSWORD}",
@@ -19,7 +20,7 @@ def holds_private_key(text: str) -> bool:
 
 def is_secret_setting(text: str) -> bool:
     """Narrower than `redact`: a host name can look like a token, and a preview should show it."""
-    return holds_private_key(text) or bool(re.search(_URL_PASSWORD, text))
+    return holds_private_key(text) or bool(re.search(f"{_URL_PASSWORD}|{_TOML_PASSWORD}", text))
 
 
 def redact(text: str) -> str:

@@ -1,6 +1,8 @@
 """Pure rules that the program, the report and the hosts must apply alike."""
 
+import base64
 from collections.abc import Callable, Mapping
+from urllib.parse import urlsplit
 
 from .codec import digest
 from .kubernetes import STATIC_PODS
@@ -11,6 +13,8 @@ CLAIM_SECONDS = 30  # for which a host stays claimed by a restore that no longer
 # From when on `sternpost status` and the alerts call for a person.
 EXPIRY_SECONDS = 30 * 86400
 LOCK_SECONDS = 3600
+# How the names of the secrets begin that are the text of a file in the spec.
+FILE_SECRET, DOWNLOAD_SECRET = "file-", "login-"
 
 
 def quorum(voters: int) -> int:
@@ -19,14 +23,25 @@ def quorum(voters: int) -> int:
 
 def revision(spec: Spec, machine_revision: str) -> str:
     """A pool's worker is replaced when this changes."""
-    return digest(spec.files, spec.programs, machine_revision)
+    files = {path: file for path, file in spec.files.items() if path not in spec.in_place}
+    return digest(files, spec.programs, machine_revision)
+
+
+def files_revision(spec: Spec) -> str:
+    """A pool's worker fetches its spec again when this changes. Something restarts if its first half does."""
+    files = {path: (spec.files[path], more) for path, more in spec.in_place.items()}
+    read = {
+        path: (spec.files[path].content, more.read_by) for path, more in spec.in_place.items() if more.read_by
+    }
+    return f"{digest(read)}-{digest(files)}"
 
 
 def read_at_start(spec: Spec, secret: Callable[[SecretFile], object]) -> dict[str, list[object]]:
     """For each service, all that it reads only when it starts. It must restart when that changes."""
     inputs: dict[str, list[object]] = {}
     for path, file in sorted(spec.files.items()):
-        inputs.setdefault(file.restarts, []).append((path, file.content))
+        for service in spec.readers_of(path):
+            inputs.setdefault(service, []).append((path, file.content))
     for _, place in sorted(spec.secrets.items()):
         inputs.setdefault(place.restarts, []).append(secret(place))
     for program in spec.programs:
@@ -55,5 +70,21 @@ def spec_digest(agent: str, spec: Spec) -> str:
 
 
 def secrets_digest(secrets: Mapping[str, str | None]) -> str:
-    """Without the proxy's password, which could be guessed from it."""
-    return digest({name: text for name, text in secrets.items() if name != "proxy.env"})
+    """Without those that a person chose, which could be guessed from it."""
+    chosen = ("proxy.env", FILE_SECRET, DOWNLOAD_SECRET)
+    return digest({name: text for name, text in secrets.items() if not name.startswith(chosen)})
+
+
+def for_downloads(spec: Spec, secrets: Mapping[str, str]) -> dict[str, str]:
+    """By path, the secrets that a host needs before it is staged."""
+    return {spec.secrets[name].path: secrets[name] for name in secrets if name.startswith(DOWNLOAD_SECRET)}
+
+
+def server_of(url: str) -> str:
+    """Its key in `logins`."""
+    return urlsplit(url).netloc.rpartition("@")[2].lower().removesuffix(":443")
+
+
+def basic(username: str, password: str) -> str:
+    """The value of HTTP's header Authorization."""
+    return f"Basic {base64.b64encode(f'{username}:{password}'.encode()).decode()}"

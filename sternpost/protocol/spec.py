@@ -25,6 +25,14 @@ class SecretFile:
 
 
 @dataclass(frozen=True)
+class InPlace:
+    """More about a file whose change replaces no machine."""
+
+    read_by: list[str]  # the services that restart when it changes
+    source: str = ""  # for a secret: the file with its text
+
+
+@dataclass(frozen=True)
 class Program:
     """A download. `{arch}` in its addresses stands for amd64 or arm64."""
 
@@ -96,6 +104,7 @@ class KubernetesSpec:
     upgrade_args: list[str] = field(default_factory=list)
     certifies_kubelets: bool = False
     patience: int = 1
+    virtual_ip: str = ""  # the address that the control planes hold among themselves
 
 
 @dataclass(frozen=True)
@@ -114,10 +123,18 @@ class Spec:
     kubernetes: KubernetesSpec | None = None
     format: int = 1
     window: str = ""  # for upkeep's disruptions; empty is always open
+    in_place: dict[str, InPlace] = field(default_factory=dict)  # for some of `files`
 
     @property
     def role(self) -> Role:
         return "etcd" if self.etcd else "kubernetes"
+
+    def readers_of(self, path: str) -> list[str]:
+        return self.in_place[path].read_by if path in self.in_place else [self.files[path].restarts]
+
+    def owner_of(self, path: str) -> str:
+        """etcd alone does not run as root."""
+        return "etcd" if path in self.in_place and "etcd" in self.readers_of(path) else "root"
 
 
 Json = dict[str, Any]

@@ -33,6 +33,7 @@ class Step(Generic[Request, Response]):
 # The host and its files.
 PREFLIGHT = Step("arrive", "local", m.Preflight, NoneType)
 SET_PROXY = Step("set-proxy", "host", m.Proxy, NoneType)
+SET_LOGINS = Step("set-logins", "host", m.Secrets, NoneType)
 ETCD_STAGE = Step("etcd-stage", "host", Spec, str, changes="etcd")
 ETCD_CERTIFICATES = Step("etcd-certificates", "host", m.Secrets, str, changes="etcd")
 NODE_STAGE = Step("node-stage", "host", Spec, str, changes="kubernetes")

@@ -1,5 +1,6 @@
 """The steps that run on the user's machine, because they need several hosts or outlive one."""
 
+import json
 import os
 
 from ..protocol import messages as m
@@ -15,6 +16,8 @@ def _preflight(given: m.Preflight, logins: list[Login]) -> None:
     preflight.check_and_install(logins[0], given)
     if proxy := os.environ.get("STERNPOST_PROXY"):
         ssh.call(logins[0], steps.SET_PROXY, m.Proxy(role=given["role"], text=proxy))
+    if downloads := os.environ.get("STERNPOST_DOWNLOADS"):
+        ssh.call(logins[0], steps.SET_LOGINS, m.Secrets(secrets=json.loads(downloads)))
 
 
 def _join_token(given: m.NodeName, logins: list[Login]) -> str:

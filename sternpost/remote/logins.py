@@ -23,7 +23,7 @@ def login_of(ssh: Ssh, node: Node) -> Login:
         host_key = _host_key(ssh, bastion.host, bastion.port, bastion.host_key)
         own_key = bastion.private_key.get_secret_value() if bastion.private_key else key
         jump = Login(bastion.host, bastion.port, bastion.user or ssh.user, host_key, own_key)
-    port = node.port or ssh.port
+    port, key = node.port or ssh.port, node.private_key.get_secret_value() if node.private_key else key
     return Login(
         node.host, port, node.user or ssh.user, _host_key(ssh, node.host, port, node.host_key), key, jump
     )

@@ -26,14 +26,20 @@ _RECENT_SECONDS = 86400
 def ask(deployment: Deployment) -> dict[str, Json]:
     """Has one control plane check the workloads, and another only if that one could not."""
     admins = deployment.control_planes
-    reports = ask_hosts(deployment.hosts, [*admins.values()][:1])
+    stated = deployment.settings.get("kubernetes")
+    for key in ("rollout", "patience"):
+        stated = stated.get(key) if isinstance(stated, dict) else None
+    patience = stated if isinstance(stated, int) else 1
+    reports = ask_hosts(deployment.hosts, [*admins.values()][:1], patience)
     if not any("workloads" in report for report in reports.values()):
         for name in [name for name in [*admins][1:] if "nodes" in reports[name]][:1]:
-            reports |= ask_hosts({name: admins[name]}, [admins[name]])
+            reports |= ask_hosts({name: admins[name]}, [admins[name]], patience)
     return reports
 
 
-def ask_hosts(hosts: Mapping[str, Login], with_workloads: Collection[Login] = ()) -> dict[str, Json]:
+def ask_hosts(
+    hosts: Mapping[str, Login], with_workloads: Collection[Login] = (), patience: int = 1
+) -> dict[str, Json]:
     """Each host's report, or {"unreachable": why}."""
     from . import ssh  # paramiko is slow to import
 
@@ -42,9 +48,9 @@ def ask_hosts(hosts: Mapping[str, Login], with_workloads: Collection[Login] = ()
         report = ssh.call(
             login,
             steps.STATUS,
-            m.Survey(workloads=login in with_workloads),
-            seconds=_SECONDS,
-            dial=3.5,
+            m.Survey(workloads=login in with_workloads, patience=patience),
+            seconds=_SECONDS * patience,
+            dial=3.5 * patience,
             bastions=bastions,
         )
         return report | {"clockAhead": clocks.seconds_ahead(report.get("clock", asked), asked)}

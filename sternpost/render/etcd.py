@@ -4,11 +4,11 @@ import json
 from dataclasses import replace
 
 from ..config import etcd as config
-from ..protocol import paths, steps
+from ..protocol import paths, rules, steps
 from ..protocol.paths import client_url, peer_url
 from ..protocol.spec import EtcdSpec, SecretFile, Spec, Store
 from ..protocol.versions import minor
-from . import programs, units
+from . import placed, programs, units
 from .host_settings import HostSettings
 
 BACKUP_KEYS, RESTORE_KEYS = "backup-keys.json", "restore-keys.json"
@@ -60,6 +60,12 @@ def flags(settings: config.Etcd, name: str, address: str) -> list[str]:
     return units.as_flags(ours | dict(sorted(settings.extra_args.items())))
 
 
+def in_place(host_settings: HostSettings) -> list[placed.Placed]:
+    mirror = rules.server_of(host_settings.mirrors.github)
+    logins = {server: login for server, login in host_settings.logins.items() if server == mirror}
+    return [*placed.own_files(host_settings, "members"), *placed.agents_logins("etcd", logins)]
+
+
 def member(
     host_settings: HostSettings,
     settings: config.Etcd,
@@ -70,6 +76,7 @@ def member(
     generation: int = 1,
     own_store: Store | None = None,
     own_disk: bool = False,
+    salt: str = "",
 ) -> Spec:
     assert settings.version
     program = programs.etcd(host_settings.mirrors, settings.version)
@@ -86,7 +93,7 @@ def member(
     for file in store_secrets(settings) | host_settings.alert_secrets():
         secrets[file] = SecretFile(str(paths.CONFIG / "etcd" / file))
     default_store = own_store or Store(directory=str(paths.BACKUPS / host_settings.cluster))
-    return Spec(
+    spec = Spec(
         cluster=host_settings.cluster,
         owner=owner,
         name=name,
@@ -121,3 +128,4 @@ def member(
             metrics_address=settings.metrics_address,
         ),
     )
+    return placed.add_to(spec, in_place(host_settings), salt)

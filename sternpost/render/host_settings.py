@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from ..config.hosts import Mirrors, Proxy
+from ..config.files import Files
+from ..config.hosts import Logins, Mirrors, Proxy
 from ..config.stack import Alerts, Upkeep
 from ..protocol import paths, steps
 from ..protocol.operating_systems import DEBIAN, FLATCAR, OperatingSystem
+from ..protocol.redaction import is_secret_setting
 from ..protocol.spec import File, Role, SecretFile
 from . import units
 
@@ -20,6 +22,8 @@ class HostSettings:
     # Settings that the user marked secret. A command's input that holds one is secret as a whole.
     secret_values: tuple[str, ...] = field(default=(), repr=False)
     alerts: Alerts = field(default_factory=Alerts)
+    logins: Logins = field(default_factory=dict)
+    files: Files = field(default_factory=dict, repr=False)
 
     @property
     def os(self) -> OperatingSystem:
@@ -32,6 +36,9 @@ class HostSettings:
             return any(map(self.holds_secret, settings))
         # Containment, since loading may have stripped or joined it.
         return any(value.strip() in str(settings) for value in self.secret_values)
+
+    def is_secret(self, text: str) -> bool:
+        return text in self.secret_values or is_secret_setting(text)
 
     def upkeep_files(self) -> dict[str, File]:
         return units.chore(

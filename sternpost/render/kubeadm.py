@@ -2,14 +2,17 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 
 import yaml
 
 from ..config.kubernetes import Kubernetes
 from ..protocol import paths
-from ..protocol.kubernetes import KUBEADM_API
+from ..protocol.codec import digest
+from ..protocol.kubernetes import KUBEADM_API, STATIC_PODS
 from ..protocol.spec import Json
 from . import units
+from .placed import Placed
 
 AUDIT_POLICY = paths.API_SERVER_FOLDER / "audit-policy.yaml"
 ENCRYPTION = paths.API_SERVER_FOLDER / "encryption.yaml"
@@ -28,6 +31,11 @@ def _arguments(ours: dict[str, str], theirs: dict[str, str]) -> list[Json]:
 def _volume(name: str, path: object, read_only: bool) -> Json:
     place = {"hostPath": str(path), "mountPath": str(path)}
     return {"name": name, **place, "readOnly": read_only, "pathType": "DirectoryOrCreate"}
+
+
+def _own_volume(path: str) -> Json:
+    """The file and not its folder: a pod then keeps the text that it began with, until its gated restart."""
+    return _volume(f"file-{digest(path)}", path, read_only=True) | {"pathType": "File"}
 
 
 def _api_server(settings: Kubernetes) -> Json:
@@ -74,9 +82,15 @@ def _disabled_addons(init_arguments: list[str]) -> Json:
     return {field: {"disabled": True} for field, phase in phases.items() if skipped & {"addon", phase}}
 
 
-def cluster_documents(cluster: str, settings: Kubernetes, endpoint: str, etcd_endpoints: list[str]) -> str:
+def cluster_documents(
+    cluster: str,
+    settings: Kubernetes,
+    endpoint: str,
+    etcd_endpoints: list[str],
+    own_files: Sequence[Placed] = (),
+) -> str:
     extra = settings.extra_args
-    configuration = {
+    configuration: Json = {
         "apiVersion": KUBEADM_API,
         "kind": "ClusterConfiguration",
         "clusterName": cluster,
@@ -103,6 +117,9 @@ def cluster_documents(cluster: str, settings: Kubernetes, endpoint: str, etcd_en
         "scheduler": {"extraArgs": _arguments(_NO_PROFILING, extra.scheduler)},
         **_disabled_addons(extra.init),
     }
+    for part, component in zip(("apiServer", "controllerManager", "scheduler"), STATIC_PODS, strict=True):
+        for file in (one for one in own_files if component in one.read_by):
+            configuration[part].setdefault("extraVolumes", []).append(_own_volume(file.path))
     # Overrides reach kubelet through a drop-in on each node. Upstream asks for this one in the cluster too.
     shared = {name: value for name, value in settings.kubelet.items() if name == "failCgroupV1"}
     kube_proxy = {"apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration"}

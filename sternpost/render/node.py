@@ -1,7 +1,7 @@
 """The spec of a control plane, a worker or a pool's workers."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import yaml
 from cryptography import x509
@@ -11,10 +11,12 @@ from ..config.kubernetes import ControlPlane, Kubernetes, Worker, WorkerPool
 from ..protocol import paths
 from ..protocol.kubernetes import CONTROL_PLANE_ROLE, NAME_LABEL, POOL_LABEL
 from ..protocol.spec import CloudSpec, File, Json, KubernetesSpec, SecretFile, Spec
-from . import containerd, kubeadm, programs, units
+from . import containerd, kubeadm, placed, programs, registries, units, virtual_ip
 from .host_settings import HostSettings
 
 _DROP_INS = paths.KUBE_CONFIG / "kubelet.conf.d"
+# kubeadm would give every node the first one's choice, so kubelet's unit makes this link on each.
+_RESOLVER = "/run/sternpost-resolv.conf"
 _SYSCTLS = (
     "net.ipv4.ip_forward",
     "net.bridge.bridge-nf-call-iptables",
@@ -31,6 +33,7 @@ class ClusterFacts:
     ca_cert: str
     etcd_endpoints: list[str]
     cloud: CloudSpec | None = None
+    salt: str = field(default="", repr=False)  # for the fingerprints of secret files
 
 
 def ca_hash(certificate: str) -> str:
@@ -64,7 +67,7 @@ def _node_files(host_settings: HostSettings, settings: Kubernetes, facts: Cluste
     }
     if facts.cloud and facts.cloud.cloud_controller:
         flags["cloud-provider"] = "external"
-    ours: Json = {"volumePluginDir": kubeadm.VOLUME_PLUGINS}
+    ours: Json = {"volumePluginDir": kubeadm.VOLUME_PLUGINS, "resolvConf": _RESOLVER}
     if settings.certifies_kubelets:
         ours["serverTLSBootstrap"] = True
     overrides = kubeadm.kubelet_document(ours | settings.kubelet)
@@ -79,9 +82,10 @@ def _node_files(host_settings: HostSettings, settings: Kubernetes, facts: Cluste
             program=paths.program_folder("kubelet", settings.version) / "kubelet",
             flags=units.as_flags(flags | dict(sorted(settings.extra_args.kubelet.items()))),
             patience=settings.rollout.patience,
+            resolver=_RESOLVER,
             keeps_swap=settings.kubelet.get("failSwapOn") is False,
         ),
-        **containerd.files(host_settings.mirrors, settings),
+        **containerd.files(settings),
         **host_settings.upkeep_files(),
         f"{_DROP_INS}/50-sternpost.conf": File(yaml.safe_dump(overrides), restarts="kubelet"),
         "/etc/modules-load.d/sternpost.conf": File("overlay\nbr_netfilter\n", restarts="kernel"),
@@ -98,7 +102,11 @@ def _control_plane_files(
     host_settings: HostSettings, settings: Kubernetes, facts: ClusterFacts
 ) -> dict[str, File]:
     documents = kubeadm.cluster_documents(
-        host_settings.cluster, settings, facts.endpoint, facts.etcd_endpoints
+        host_settings.cluster,
+        settings,
+        facts.endpoint,
+        facts.etcd_endpoints,
+        placed.own_files(host_settings, "controlPlanes"),
     )
     files = {str(paths.CLUSTER_DOCUMENTS): File(documents, 0o600, restarts="control-plane")}
     if settings.audit.enabled:
@@ -120,6 +128,14 @@ def _control_plane_secrets(settings: Kubernetes) -> dict[str, SecretFile]:
     }
 
 
+def in_place(host_settings: HostSettings, is_control_plane: bool) -> list[placed.Placed]:
+    return [
+        *placed.own_files(host_settings, "controlPlanes" if is_control_plane else "workers"),
+        *placed.agents_logins("kubernetes", host_settings.logins),
+        *registries.files(host_settings),
+    ]
+
+
 def node(
     host_settings: HostSettings,
     settings: Kubernetes,
@@ -139,7 +155,12 @@ def node(
     if is_control_plane:
         files |= _control_plane_files(host_settings, settings, facts)
         secrets |= _control_plane_secrets(settings)
-    return Spec(
+    packages = {"iptables": "iptables", "conntrack": "conntrack"}
+    held = facts.endpoint.partition(":")[0] if is_control_plane and settings.virtual_ip else ""
+    if held:
+        files |= virtual_ip.files(held, address, settings.rollout.patience)
+        packages |= virtual_ip.PACKAGES
+    spec = Spec(
         cluster=host_settings.cluster,
         owner=facts.owner,
         name=name,
@@ -148,7 +169,7 @@ def node(
         files=files,
         secrets=secrets,
         programs=programs.for_node(host_settings.mirrors, settings, is_control_plane),
-        packages={"iptables": "iptables", "conntrack": "conntrack"},
+        packages=packages,
         reboots=host_settings.upkeep.reboots,
         window=host_settings.upkeep.window or "",
         kubernetes=KubernetesSpec(
@@ -171,5 +192,7 @@ def node(
             upgrade_args=extra.upgrade,
             certifies_kubelets=settings.certifies_kubelets,
             patience=settings.rollout.patience,
+            virtual_ip=held,
         ),
     )
+    return placed.add_to(spec, in_place(host_settings, is_control_plane), facts.salt)

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 from ..protocol.kubernetes import POD_NETWORK
+from ..render.network import interface_pattern
 from .model import Finding
 from .nodes import STAGE, Node, is_behind
 from .preview import Step
-from .settings import Edit, at
+from .settings import Edit, Roster, at
 
 _PRESETS = {
+    POD_NETWORK: ("mirrors.flannel",),
     "aws-cloud-controller-manager": ("aws.cloudController", "kubernetes.version"),
     "aws-ebs-csi-driver": ("aws.ebsCsiDriver", "aws.tags"),
 }
@@ -36,6 +38,13 @@ def _is_edited(step: Step, intent: Step | None, is_new_release: bool, edit: Edit
     is_preset = not isinstance(at(edit.after.config, key), dict)
     if edit.changed(key, *(_PRESETS.get(name, ()) if is_preset else ())):
         return True
+    if name == POD_NETWORK and is_preset and _interfaces(edit.before) != _interfaces(edit.after):
+        return True
     if not old or not intent or is_behind(step, intent) or (is_preset and is_new_release):
         return None
     return False
+
+
+def _interfaces(side: Roster) -> str:
+    entries = [side.entry(role, name) for role in ("control plane", "worker") for name in side.named(role)]
+    return interface_pattern(filter(None, (at(entry, "address") for entry in entries)))

@@ -110,8 +110,15 @@ def of_settings(edit: Edit, moves: Movements) -> Iterator[Finding]:
         return
     after = edit.after.config
     if at(edit.before.config, "kubernetes"):
-        if edit.changed("kubernetes.kubeProxy", "kubernetes.version"):
+        is_moved = edit.before.endpoint() != edit.after.endpoint()
+        if is_moved or edit.changed("kubernetes.kubeProxy", "kubernetes.version"):
             yield Finding("disruptive", "kube-proxy", "It restarts on every node.")
+        if is_moved:
+            text = "The API moves. Give everyone and everything outside the cluster the new kubeconfig."
+            yield Finding("disruptive", "kubernetes.endpoint", text)
+        elif edit.changed("kubernetes.virtualIp") and None not in edit.values("kubernetes.virtualIp"):
+            text = "The API's address changes hands. Your load balancer must give it up, or take it, in time."
+            yield Finding("disruptive", "kubernetes.virtualIp", text)
         if edit.changed("pki.encryptionKeyRotation"):
             phase = at(after, "pki.encryptionKeyRotation.phase")
             if phase == "reissue":

@@ -6,7 +6,7 @@ from typing import Any
 from ..config.base import SECRET
 from ..protocol import steps
 from ..protocol.kubernetes import API_SERVER, LEADERS
-from ..protocol.rules import needs_drain
+from ..protocol.rules import files_revision, needs_drain
 from ..protocol.spec import Spec
 from . import boot, services
 from .model import ROLES, NodeChange, Role
@@ -100,9 +100,11 @@ def movements(nodes: list[Node], changes: list[Step], plans: Plans, edit: Edit) 
             elif first and first.op == "create":
                 joining.add(node.name)
             else:
-                result.replaced += _replacement(node, changes, intent)
+                result.replaced += (replaced := _replacement(node, changes, intent))
                 if role != "pool":
                     result.restarts += _restarts(node, by_secrets, by_settings, edit, bool(keys))
+                elif not replaced:
+                    result.restarts += _restarts_in_pool(node, changes)
         result.joins += [NodeChange(name, role) for name in sorted(joining)]
         result.leaves += [NodeChange(name, role, drained=role != "etcd") for name in sorted(leaving)]
     leaving_order = [turn.role for turn in plans.order if turn.action == "leave"]
@@ -175,6 +177,20 @@ def _restarts(
         later = [one for one in (API_SERVER, *LEADERS) if one not in change.services]
         change = replace(change, may_restart=later, why=VERIFIES_LATER)
     return [change] if change.services or change.may_restart else []
+
+
+def _restarts_in_pool(pool: Node, changes: list[Step]) -> list[NodeChange]:
+    """For new files, which its workers take in place."""
+    for step in (one for one in changes if one.parent_name == pool.machine and one.short_name == "record"):
+        old, new = boot.recorded_spec(step.old_state), boot.recorded_spec(step.new_state)
+        if (
+            old
+            and new
+            and files_revision(old) != files_revision(new)
+            and (found := services.by_spec(old, new))
+        ):
+            return [_restart(pool, found, "")]
+    return []
 
 
 def _restart(node: Node, restarted: set[str], doubt: str, is_drained: bool = False) -> NodeChange:

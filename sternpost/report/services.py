@@ -2,6 +2,7 @@
 
 import yaml
 
+from ..config.files import SERVICE_OF_READER
 from ..protocol import paths, rules
 from ..protocol.codec import decode
 from ..protocol.kubernetes import API_SERVER, STATIC_PODS
@@ -15,12 +16,14 @@ OF_ROLE: dict[Role, tuple[str, ...]] = {
     "etcd": ("etcd",),
     "control plane": (*STATIC_PODS, *_NODE),
     "worker": _NODE,
+    "pool": _NODE,
 }
 
 # The parts of kubeadm's ClusterConfiguration that at most one component reads.
 _READER = {
     "apiServer": API_SERVER,
     "etcd": API_SERVER,
+    "controlPlaneEndpoint": API_SERVER,  # by its certificate
     "controllerManager": "kube-controller-manager",
     "scheduler": "kube-scheduler",
     "dns": "",  # these two only tell an upgrade which add-ons to leave out
@@ -31,13 +34,13 @@ _SETTINGS = {
     "etcd": "etcd.version etcd.extraArgs etcd.quotaMib etcd.compactionRetention etcd.metricsAddress",
     API_SERVER: "kubernetes.version kubernetes.imageRepository kubernetes.extraArgs.apiServer"
     " kubernetes.certSans kubernetes.audit kubernetes.shutdownDelaySeconds etcd.externalEndpoints"
-    " kubernetes.rollout.patience",
+    " kubernetes.rollout.patience kubernetes.endpoint",
     "kube-controller-manager": "kubernetes.version kubernetes.imageRepository"
     " kubernetes.extraArgs.controllerManager kubernetes.rollout.patience",
     "kube-scheduler": "kubernetes.version kubernetes.imageRepository kubernetes.extraArgs.scheduler"
     " kubernetes.rollout.patience",
     "kubelet": "kubernetes.version kubernetes.kubelet kubernetes.extraArgs.kubelet"
-    " aws.cloudController.enabled",
+    " aws.cloudController.enabled kubernetes.endpoint",
     "containerd": "kubernetes.containerd kubernetes.imageRepository kubernetes.versions.containerd"
     " kubernetes.versions.runc proxy",
 }
@@ -62,6 +65,8 @@ def by_spec(before: Spec, after: Spec) -> set[str]:
         was, now = _cluster_configuration(before), _cluster_configuration(after)
         for part in (part for part in was | now if was.get(part) != now.get(part)):
             services.update([_READER[part]] if part in _READER else STATIC_PODS)
+    if before.kubernetes and after.kubernetes and before.kubernetes.endpoint != after.kubernetes.endpoint:
+        services.add("kubelet")
     if certifies_kubelets(before) and not certifies_kubelets(after):
         services.add(API_SERVER)
     return services
@@ -73,6 +78,10 @@ def certifies_kubelets(spec: Spec) -> bool:
 
 def by_settings(edit: Edit) -> set[str]:
     services = {service for service, keys in _SETTINGS.items() if edit.changed(*keys.split())}
+    old, new = (files if isinstance(files, dict) else {} for files in edit.values("files"))
+    for path in (path for path in old | new if old.get(path) != new.get(path)):
+        readers = [*(at(old.get(path), "readBy") or []), *(at(new.get(path), "readBy") or [])]
+        services |= {service for reader, service in SERVICE_OF_READER.items() if reader in readers}
     return services | ({API_SERVER} if edit.before.named("etcd") != edit.after.named("etcd") else set())
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..config.base import SECRET
+from ..protocol.paths import API_PORT
 from ..protocol.spec import Json
 from .model import Role, SettingChange
 from .preview import Preview, Step, as_object
@@ -55,6 +56,13 @@ class Roster:
 
     def online(self, role: Role) -> list[str]:
         return [name for name in self.named(role) if not _is_set(self.entry(role, name), "offline")]
+
+    def endpoint(self) -> object:
+        """Without one, the API is at the address of the only control plane."""
+        addresses = [at(self.entry("control plane", name), "address") for name in self.named("control plane")]
+        return at(self.config, "kubernetes.endpoint") or next(
+            (f"{one}:{API_PORT}" for one in addresses if one), None
+        )
 
     def entry(self, role: Role, name: str) -> Any:
         entries = at(self.config, _BLOCKS[role])

@@ -7,13 +7,15 @@ import pytest
 
 from sternpost.agent import main, mounts, system  # noqa: F401 (main imports all whose paths must move)
 from sternpost.agent.etcd import backups, joining, scratch, upkeep
-from sternpost.agent.kube import api, reading
+from sternpost.agent.kube import api, reading, static_pods
 from sternpost.protocol import paths, progress
+from sternpost.protocol.kubernetes import CONTROL_PLANE_ROLE
 
 from ..render.specs import member_spec
 from .fakes import Machine
 from .holdings import NOW, content_of
-from .surroundings import Surroundings
+from .nodes import THREE, install
+from .surroundings import CP_A, CP_B, CP_C, Surroundings
 
 
 @pytest.fixture
@@ -47,6 +49,15 @@ def spec(machine, around):
     """This host is etcd-a, one of three, with a blank disk."""
     machine.put(paths.BACKUP_KEY, "our key\n")
     return machine.stage(member_spec())
+
+
+@pytest.fixture
+def control_plane(machine, around, monkeypatch):
+    """This host is cp-a, one of three."""
+    for name, address in (("cp-a", CP_A), ("cp-b", CP_B), ("cp-c", CP_C)):
+        around.add_node(name, address, labels={CONTROL_PLANE_ROLE: ""})
+    static_pods.put_back(dict.fromkeys(static_pods.COMPONENTS, "old"))
+    return install(machine, monkeypatch, "cp-a", THREE)
 
 
 @pytest.fixture

@@ -71,7 +71,11 @@ class Machine:
             name: replace(place, path=str(self.path(place.path)), owner="root")
             for name, place in spec.secrets.items()
         }
-        spec = replace(spec, files=files, secrets=secrets)
+        in_place = {
+            str(self.path(path)): replace(more, source=more.source and str(self.path(more.source)))
+            for path, more in spec.in_place.items()
+        }
+        spec = replace(spec, files=files, secrets=secrets, in_place=in_place)
         if spec.etcd:
             store = replace(spec.etcd.store, directory=str(self.path(spec.etcd.store.directory)))
             spec = replace(spec, etcd=replace(spec.etcd, store=store))

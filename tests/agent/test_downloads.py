@@ -3,6 +3,7 @@
 import hashlib
 import http.server
 import io
+import json
 import os
 import tarfile
 import threading
@@ -11,8 +12,8 @@ from dataclasses import replace
 
 import pytest
 
-from sternpost.agent import downloads, environment
-from sternpost.protocol import paths
+from sternpost.agent import downloads, environment, logins
+from sternpost.protocol import paths, rules
 from sternpost.protocol.errors import FinalError, StepError
 from sternpost.protocol.spec import Program
 
@@ -20,7 +21,13 @@ from sternpost.protocol.spec import Program
 class Mirror(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
+        self.server.logins.append(self.headers["Authorization"])
         name = self.path.rpartition("/")[2]
+        if self.path.startswith("/moved/"):
+            self.send_response_only(302)
+            self.send_header("Location", f"/{name}")
+            self.end_headers()
+            return
         body = self.server.files.get(name, b"")
         self.send_response_only(200 if body else 404)
         self.send_header("Content-Length", str(len(body)))
@@ -44,6 +51,7 @@ def archive(content):
 def mirror(tmp_path, monkeypatch):
     server = http.server.HTTPServer(("127.0.0.1", 0), Mirror)
     server.url, server.asked, server.cut_once = f"http://127.0.0.1:{server.server_port}", [], set()
+    server.logins = []
     server.files = {f"tool-{arch}.tar.gz": archive(arch.encode()) for arch in ("amd64", "arm64")}
     sums = (f"{hashlib.sha256(body).hexdigest()}  {name}\n" for name, body in server.files.items())
     server.files["SUMS"] = "".join(sums).encode()
@@ -69,30 +77,30 @@ def installed():
 @pytest.mark.parametrize(("machine", "content"), [("x86_64", b"amd64"), ("aarch64", b"arm64")])
 def test_the_machines_own_build_is_fetched_once(mirror, monkeypatch, machine, content):
     monkeypatch.setattr("platform.machine", lambda: machine)
-    downloads.fetch(mirror.program)
-    downloads.fetch(mirror.program)
+    downloads.fetch(mirror.program, "etcd")
+    downloads.fetch(mirror.program, "etcd")
     assert installed() == {"tool": content}
     assert os.access(paths.PROGRAMS / "tool-1/tool", os.X_OK)
     assert len(mirror.asked) == 2
 
 
 def test_a_truncated_program_is_fetched_again(mirror):
-    downloads.fetch(mirror.program)
+    downloads.fetch(mirror.program, "etcd")
     (paths.PROGRAMS / "tool-1/tool").write_bytes(b"am")
-    downloads.fetch(mirror.program)
+    downloads.fetch(mirror.program, "etcd")
     assert installed() == {"tool": b"amd64"}
 
 
 def test_a_wrong_checksum_installs_nothing(mirror):
     mirror.files["tool-amd64.tar.gz"] = archive(b"other")
     with pytest.raises(StepError, match="has SHA-256"):
-        downloads.fetch(mirror.program)
+        downloads.fetch(mirror.program, "etcd")
     assert not list(paths.PROGRAMS.iterdir())
 
 
 def test_a_cut_connection_is_tried_again(mirror):
     mirror.cut_once.add("tool-amd64.tar.gz")
-    downloads.fetch(mirror.program)
+    downloads.fetch(mirror.program, "etcd")
     assert installed() == {"tool": b"amd64"}
     assert mirror.asked.count("/tool-amd64.tar.gz") == 2
 
@@ -100,21 +108,29 @@ def test_a_cut_connection_is_tried_again(mirror):
 def test_a_missing_version_fails_at_once(mirror):
     del mirror.files["SUMS"]
     with pytest.raises(FinalError, match="answered 404; check the version"):
-        downloads.fetch(mirror.program)
+        downloads.fetch(mirror.program, "etcd")
     assert mirror.asked == ["/SUMS"]
 
 
 def test_an_archive_without_the_program_installs_nothing(mirror):
     with pytest.raises(StepError, match="does not hold other"):
-        downloads.fetch(replace(mirror.program, executables=["tool", "other"]))
+        downloads.fetch(replace(mirror.program, executables=["tool", "other"]), "etcd")
     assert installed() == {}
+
+
+def test_a_password_does_not_follow_a_redirect(mirror):
+    paths.logins_file("etcd").parent.mkdir(parents=True)
+    known = {rules.server_of(mirror.url): {"username": "me", "password": "word"}}
+    paths.logins_file("etcd").write_text(json.dumps(known))
+    logins.open_url(f"{mirror.url}/moved/SUMS", "etcd").close()
+    assert mirror.logins == [rules.basic("me", "word"), None]
 
 
 def test_downloads_go_through_the_proxy(mirror):
     paths.proxy_file("etcd").parent.mkdir(parents=True)
     paths.proxy_file("etcd").write_text(f'http_proxy="{mirror.url}"\n')
     with environment.proxied("etcd"):
-        downloads.fetch(mirror.program)
+        downloads.fetch(mirror.program, "etcd")
     # Only a proxy is asked for whole URLs.
     assert mirror.asked == [f"{mirror.url}/SUMS", f"{mirror.url}/tool-amd64.tar.gz"]
 

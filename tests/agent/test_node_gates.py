@@ -4,40 +4,21 @@ import contextlib
 
 import pytest
 
-from sternpost.agent import disruption, downloads, lock, reboots, state
+from sternpost.agent import disruption, lock, reboots, state
 from sternpost.agent.aws import instance, pools
-from sternpost.agent.kube import admin, certificates, local_node, rolling, static_pods, upkeep, worker
+from sternpost.agent.kube import admin, certificates, rolling, static_pods, upkeep, worker
 from sternpost.protocol import rules
 from sternpost.protocol.errors import StepError
-from sternpost.protocol.kubernetes import CONTROL_PLANE_ROLE, POOL_LABEL, REVISION_LABEL
+from sternpost.protocol.kubernetes import POOL_LABEL, REVISION_LABEL
 
 from ..render.specs import member_spec, node_spec
-from .surroundings import CP_A, CP_B, CP_C, A, B, C
+from .nodes import THREE, install
+from .surroundings import CP_A, CP_B, A, B, C
 
-THREE = {"kubernetes.controlPlanes.cp-b.host": CP_B, "kubernetes.controlPlanes.cp-c.host": CP_C}
 DRAIN, NEW_MANIFESTS = "kubectl drain", "kubeadm init phase control-plane"
 API_MANIFEST = "/etc/kubernetes/manifests/kube-apiserver.yaml"
 FLAG = {"kubernetes.kubelet.maxPods": 77, "kubernetes.extraArgs.apiServer.v": "77"}
 LOST_LOCK = "may have lost the cluster lock"
-
-
-def install(machine, monkeypatch, name, edits):
-    monkeypatch.setattr(downloads, "executables", lambda _: [])
-    monkeypatch.setattr(local_node, "kubeadm_config", lambda _: contextlib.nullcontext("--config=x"))
-    spec = machine.stage(node_spec(name, edits))
-    local_node.put_in_place(spec)
-    state.save_applied(spec)
-    machine.put(local_node.JOINED)
-    return spec
-
-
-@pytest.fixture
-def control_plane(machine, around, monkeypatch):
-    """This host is cp-a, one of three."""
-    for name, address in (("cp-a", CP_A), ("cp-b", CP_B), ("cp-c", CP_C)):
-        around.add_node(name, address, labels={CONTROL_PLANE_ROLE: ""})
-    static_pods.put_back(dict.fromkeys(static_pods.COMPONENTS, "old"))
-    return install(machine, monkeypatch, "cp-a", THREE)
 
 
 def strike(around, fault, moment):

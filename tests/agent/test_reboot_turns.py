@@ -1,5 +1,6 @@
 """Reboots keep the window, and a drain that is blocked backs off while others go first."""
 
+import contextlib
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -9,8 +10,9 @@ from sternpost.agent import hours, lock, reboots
 from sternpost.agent.kube import blocked_drains
 from sternpost.protocol.errors import StepError
 
-from ..render.specs import member_spec
-from .test_node_gates import DRAIN, control_plane  # noqa: F401
+from ..render.specs import member_spec, node_spec
+from .surroundings import B
+from .test_node_gates import DRAIN
 
 BUDGET = 'error when evicting pods/"db-0" -n "shop" (will retry after 5s): Cannot evict pod'
 NIGHTS = "02:00-05:00"
@@ -27,7 +29,7 @@ def now(monkeypatch):
 
 
 @pytest.fixture
-def asking(around, control_plane, now):  # noqa: F811
+def asking(around, control_plane, now):
     for name in ("w-1", "w-2"):
         around.add_node(name, annotations={"sternpost.io/reboot-asked": "boot"})
     return control_plane
@@ -95,3 +97,20 @@ def test_a_blocked_control_plane_takes_no_lock(around, asking):
     reboots.begin_own(asking)
     assert not (around.ran(DRAIN) or around.called("kv/put") or around.lock_holders())
     assert list(blocked_drains.everyone()) == ["cp-a"]
+
+
+@pytest.mark.parametrize("fault", ["", "a member is down", "the lock is lost"])
+def test_a_worker_that_is_a_member_reboots_only_if_etcd_can_spare_it(
+    machine, around, now, monkeypatch, fault
+):
+    machine.stage(member_spec())
+    monkeypatch.setattr(reboots, "boot_id", lambda: "boot")
+    turn = dict.fromkeys(["sternpost.io/reboot-asked", "sternpost.io/reboot-granted"], "boot")
+    around.add_node("w-1", annotations=turn)
+    if fault != "the lock is lost":
+        lock.take(machine.etcd, "w-1", "worker-reboot", wait=0)
+    around.down.update([B] if fault == "a member is down" else [])
+    with pytest.raises(StepError) if fault else contextlib.nullcontext():
+        reboots.tend_as_worker(machine.stage(node_spec("w-1")))
+    still_asks = bool(machine.nodes["w-1"]["metadata"]["annotations"])
+    assert bool(around.ran("systemctl reboot")) is still_asks is (not fault)

@@ -14,7 +14,7 @@ from sternpost.protocol.messages import Addon
 
 from ..render.specs import member_spec
 from .surroundings import A, B, C
-from .test_node_gates import NEW_MANIFESTS, control_plane, strike  # noqa: F401
+from .test_node_gates import NEW_MANIFESTS, strike
 
 RESTART = "systemctl restart etcd"
 KEYS = "resources: [secrets]\nkeys:\n- name: key-1\n  secret: b3Vycw==\n"
@@ -44,7 +44,7 @@ def member(machine, around):
 
 
 @pytest.fixture
-def plane(machine, control_plane, monkeypatch):  # noqa: F811
+def plane(machine, control_plane, monkeypatch):
     monkeypatch.setattr(certificates, "_expiry", lambda _: 1e12)
     monkeypatch.setattr(static_pods, "is_api_server_running", lambda: True)
     for path in [paths.NODE_FLAGS, *generated.of_kubelet(True)]:

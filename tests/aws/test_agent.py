@@ -203,7 +203,7 @@ def test_only_a_replacement_resumes_and_only_until_it_succeeds(aws, tmp_path, mo
         boot.boot()
     boot.boot()
     boot.boot()
-    assert resumed == [(SPEC, {"ca.key": "k"})] * 2
+    assert resumed == [(decode(Spec, json.loads(SPEC)), {"ca.key": "k"})] * 2
 
     monkeypatch.setattr(boot, "SET_UP", tmp_path / "overtaken")
     boot.state.save_staged(decode(Spec, json.loads(SPEC) | {"generation": 2}))

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import pulumi
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import PrivateFormat
 
 from components import ExistingHosts, Host
 from sternpost.config.load import ConfigError, load
 from sternpost.deployed import Deployed
 from sternpost.protocol.codec import decode
 
-from ..config.samples import GONE, edited
+from ..config.samples import GONE, edited, pem
 from .mocked import CONFIG, NOW, changed, commands, declare
 
 BLOCKS = {"etcd.members": CONFIG["etcd"]["members"]} | {
@@ -53,6 +55,15 @@ def test_every_host_gets_what_it_would_get_from_the_stack_file(plain):
     assert declared["etcd-etcd-a-stage"].shown["stdin"] != "[secret]"
 
 
+def test_a_node_may_have_a_key_of_its_own():
+    key = pem(Ed25519PrivateKey.generate(), PrivateFormat.OpenSSH)
+    declared = commands(declare({"kubernetes.workers.w-1.privateKey": key}))
+    body = key.splitlines()[2]
+    using = {name for name, one in declared.items() if body in str(one.inputs.get("connection"))}
+    assert using and all("-w-1-" in name for name in using)
+    assert not [name for name, one in declared.items() if body in str(one.shown)]
+
+
 def test_the_command_line_can_reach_them():
     assert outputs_of(own)["operations"] == outputs_of(declare)["operations"]
 
@@ -63,12 +74,10 @@ def test_an_address_cannot_move_under_one_name(first_run):
     edits = {}
     own(edits, deployed)
     declare(deployed=deployed)
-    with pytest.raises(pulumi.RunError, match="endpoint cannot go from"):
-        own({"kubernetes.endpoint": "192.0.2.99:6443"}, deployed, endpoint=None)
     with pytest.raises(pulumi.RunError, match=r"etcd-b cannot go from 192\.0\.2\.12 to 192\.0\.2\.99"):
         own(edits, deployed, addresses=ADDRESSES | {"etcd-b": "192.0.2.99"})
-    with pytest.raises(pulumi.RunError, match=r"endpoint cannot go from 192\.0\.2\.10:6443"):
-        own(edits, deployed, endpoint="192.0.2.99:6443")
+    moved = own(edits, deployed, endpoint="192.0.2.99:6443")
+    assert moved["k8s-w-1-stage"].given["kubernetes"]["endpoint"] == "192.0.2.99:6443"
 
 
 def test_nor_on_its_way_back_into_the_stack_file():
@@ -140,7 +149,7 @@ def test_generation_works_the_same_from_the_settings_and_from_a_machine(key):
         ({"addresses": ADDRESSES | {"w-1": ""}}, "w-1 is empty"),
         (
             {"addresses": ADDRESSES | {"w-1": "192.0.2.21"}},
-            "w-1.* is the machine of kubernetes.controlPlanes.cp-a",
+            "w-1.* is already the control plane kubernetes.controlPlanes.cp-a",
         ),
         ({"addresses": ADDRESSES | {"w-1": "10.244.0.5"}}, "podSubnet overlaps kubernetes.workers.w-1"),
         ({"endpoint": "https://192.0.2.10:6443/x"}, "The program's API endpoint"),

@@ -65,7 +65,6 @@ REFUSED = [
     ),
     (HOSTS, {}, {"kubernetes.serviceSubnet": "10.96.0.0/16"}, "serviceSubnet"),
     (HOSTS, {}, {"kubernetes.dnsDomain": "k8s.local"}, "dnsDomain"),
-    (HOSTS, {}, {"kubernetes.endpoint": "192.0.2.9"}, "endpoint"),
     (HOSTS, {}, {"kubernetes.encryptSecrets": False}, "from true to false"),
     (HOSTS, {"kubernetes.encryptSecrets": False}, {"kubernetes.encryptSecrets": True}, "from false to true"),
     (HOSTS, {}, {"kubernetes": GONE}, "put the block back"),

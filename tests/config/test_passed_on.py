@@ -20,7 +20,7 @@ SECOND = {"kubernetes.controlPlanes.cp-b.host": "192.0.2.22"}
         ({"kubernetes.kubelet.healthzPort": 0}, "healthzPort 0 keeps"),
         (
             {f"{FLAGS}.apiServer.oidc-ca-file": "/etc/oidc/ca.pem"},
-            "put it in /etc/sternpost/kubernetes/apiserver",
+            "give it in `files`, with readBy: [apiServer]",
         ),
         ({f"{FLAGS}.scheduler.config": "/etc/kubernetes/pki/x"}, "its pod cannot see"),
         ({"kubernetes.kubelet.maxpods": 50}, "would be ignored; write maxPods"),

@@ -1,7 +1,7 @@
 """Specs of the sample stack's hosts, after some edits."""
 
 from sternpost.config.load import load
-from sternpost.render import etcd, node
+from sternpost.render import etcd, node, placed
 from sternpost.render.host_settings import HostSettings
 
 from ..config.samples import CA, HOSTS, edited
@@ -11,7 +11,9 @@ ENDPOINTS = [f"https://192.0.2.{last}:2379" for last in (11, 12, 13)]
 
 def _stack(edits):
     stack = load(edited(HOSTS, edits or {}), "test").stack
-    return stack, HostSettings(stack.name, stack.mirrors, stack.proxy, stack.upkeep)
+    return stack, HostSettings(
+        stack.name, stack.mirrors, stack.proxy, stack.upkeep, logins=stack.logins, files=stack.files
+    )
 
 
 def member_spec(edits=None, **more):
@@ -20,11 +22,17 @@ def member_spec(edits=None, **more):
     return etcd.member(host_settings, stack.etcd, owner="abc", name="etcd-a", addresses=addresses, **more)
 
 
-def node_spec(name, edits=None):
+def secrets_of(name, edits):
+    """Those that are the text of a file in a node's spec."""
+    stack, host_settings = _stack(edits)
+    return placed.secrets(node.in_place(host_settings, name in stack.kubernetes.control_planes))
+
+
+def node_spec(name, edits=None, salt=""):
     stack, host_settings = _stack(edits)
     settings = stack.kubernetes
     entry = (settings.control_planes | settings.workers)[name]
-    facts = node.ClusterFacts("abc", settings.endpoint, CA["cert"], ENDPOINTS)
+    facts = node.ClusterFacts("abc", settings.endpoint, CA["cert"], ENDPOINTS, salt=salt)
     return node.node(
         host_settings, settings, facts, name=name, entry=entry, node_name=name, address=entry.address
     )

@@ -192,3 +192,14 @@ def test_hundreds_of_widened_roles_fit_a_comment():
     assert len(text) < LIMIT < len(json.dumps(said(report, "widened")))
     assert "gains these actions: see `--json`" in text
     assert "No node is left" in text
+
+
+@pytest.mark.parametrize(("after", "moves"), [("10.77.0.21:6443", False), ("10.77.0.9:6443", True)])
+def test_the_api_moves_only_if_its_address_differs_from_the_default(after, moves):
+    alone = {
+        "kubernetes.endpoint": None,
+        "kubernetes.controlPlanes.cp-b": ...,
+        "kubernetes.controlPlanes.cp-c": ...,
+    }
+    findings = report_of({"kubernetes.endpoint": after}, alone).findings
+    assert any(one.subject == "kubernetes.endpoint" for one in findings) is moves

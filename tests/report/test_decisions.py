@@ -40,12 +40,13 @@ JUDGED_BY_CODE = {
         *under("pki.etcdCaRotation pki.encryptionKeyRotation", "generation phase"),
         *under("pki.etcdCa pki.previousEtcdCa", "cert key"),
         *under("pki", "encryptionKey previousEncryptionKey"),
+        *under("kubernetes", "endpoint virtualIp"),
     ],
 }
 NOT_JUDGED = {
     "a preview refuses the change": [
         "name",
-        *under("kubernetes", "podSubnet serviceSubnet dnsDomain endpoint"),
+        *under("kubernetes", "podSubnet serviceSubnet dnsDomain"),
         *under("aws", "region vpcCidr vpc.id etcdVolume.kmsKeyId"),
         *under("pki.kubernetesCa pki.frontProxyCa", "cert key"),
         *under("pki", "serviceAccountKey backupKey"),
@@ -56,12 +57,14 @@ NOT_JUDGED = {
     ],
     "it is the user's own software, which the report cannot read": [
         *under(ADDONS, "chart version values namespace url sha256 manifest dependsOn"),
+        *under("files.*", "content readBy roles mode"),
         *under("aws", "extraFiles.*.content extraFiles.*.mode extraUnits"),
         *under("aws.cloudController aws.ebsCsiDriver", "values"),
     ],
     "it says how to reach something, under the same checks": [
         "machines",
-        *under(NODES, "host address port user"),
+        *under(NODES, "host address port user privateKey"),
+        *under("logins.*", "username password caCert"),
         *under("ssh", "user port privateKey bastion.host bastion.port bastion.user bastion.privateKey"),
         *under("etcd", "backup.s3.region externalTls.caCert externalTls.clientCert externalTls.clientKey"),
         *under("aws", "domain etcdLoadBalancer nat vpc.privateSubnets vpc.publicSubnets"),

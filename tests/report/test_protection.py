@@ -48,7 +48,11 @@ PAIRS = [
     ("kubernetes.trustCa", False, True),
     ("kubernetes.network.repository", HTTPS, HTTP),
     ("kubernetes.addons.own.repository", HTTPS, HTTP),
-    *((f"mirrors.{name}", HTTPS, HTTP) for name in ("github", "kubernetes", "helm", "registries.quay")),
+    *(
+        (f"mirrors.{name}", HTTPS, HTTP)
+        for name in ("github", "kubernetes", "helm", "flannel", "registries.quay")
+    ),
+    ("mirrors.fallback", [], ["quay"]),
     ("pki.validityDays", 365, 3650),
     ("pki.renewBeforeDays", 90, 0),
     ("ssh.acceptUnknownHostKeys", False, True),

@@ -29,7 +29,7 @@ def loaded(block):
 def test_flannel_gets_the_pod_subnet():
     """chart/kube-flannel of flannel-io/flannel v0.28.9. The chart's version has the v."""
     addon = pod_network(loaded({"podSubnet": "10.32.0.0/16"}).stack.kubernetes)
-    assert (addon.chart, addon.version, addon.values) == ("flannel", "v0.28.9", {"podCidr": "10.32.0.0/16"})
+    assert (addon.chart, addon.version, addon.values["podCidr"]) == ("flannel", "v0.28.9", "10.32.0.0/16")
 
 
 def test_the_preset_can_be_written_out_in_a_running_cluster():

@@ -8,8 +8,9 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from sternpost.config.load import load
-from sternpost.render import containerd, etcd, kubeadm
+from sternpost.render import etcd, kubeadm
 from tests.config.samples import CLOUD, HOSTS, edited, mistakes
+from tests.render.specs import node_spec
 
 # Those that we may use, of the flags in server/embed/config.go of etcd v3.7.1. v3.6 has them too.
 ETCD_FLAGS = {
@@ -113,8 +114,7 @@ def test_a_wildcard_over_the_names_of_a_pool_gets_one_too(name, covers):
 
 
 def containerd_file(path, edits):
-    settings = stack(edits)
-    return tomllib.loads(containerd.files(settings.mirrors, settings.kubernetes)[path].content)
+    return tomllib.loads(node_spec("w-1", edits).files[path].content)
 
 
 def test_containerd_finds_its_settings_under_the_names_of_version_3():

@@ -1,18 +1,15 @@
 """What an instance does at every boot, with nobody running Pulumi. Its unit repeats it until it succeeds."""
 
-import json
-
 from ...protocol import paths
-from ...protocol.boot import BootSettings, Record
-from ...protocol.codec import decode
+from ...protocol.boot import BootSettings
 from ...protocol.progress import say
 from ...protocol.spec import Spec
 from .. import staging, state
 from ..etcd import steps as etcd
 from ..kube import control_plane
 from ..system import host_lock, write_file
-from . import host_key, instance, pools, volume
-from .clients import client, object_exists, read_parameters
+from . import host_key, instance, pools, records, volume
+from .clients import object_exists
 
 # On the root disk, so it goes with the instance.
 SET_UP = paths.STATE / "instance-set-up"
@@ -41,27 +38,18 @@ def boot() -> None:
 
 
 def _resume(settings: BootSettings) -> None:
-    with client("s3", settings.region) as s3:
-        body = s3.get_object(Bucket=settings.bucket, Key=settings.record_key)["Body"].read()
-    record = Record.parse(body.decode())
-    spec = decode(Spec, json.loads(record.spec))
+    spec, secrets = records.read(settings)
     if settings.durable and state.has_role(spec.role) and state.staged(spec.role) != spec:
         # Trying again would undo the edit that is meant to mend this node.
         say("`pulumi up` has staged a newer spec here, and takes over")
         return
-    secrets = read_parameters(
-        settings.region, {name: settings.secret_parameter(name) for name in record.secret_names}
-    )
-    set_up_node(record.spec, secrets)
+    set_up_node(spec, secrets)
 
 
-def set_up_node(spec_json: str, secrets: dict[str, str]) -> None:
+def set_up_node(spec: Spec, secrets: dict[str, str]) -> None:
     """What `pulumi up` would do for this node, with nobody running it."""
-    spec = decode(Spec, json.loads(spec_json))
     with host_lock(spec.role):
-        staging.set_proxy(spec.role, secrets.get("proxy.env", ""))
-        staging.stage(spec)
-        staging.install_secrets(spec, secrets)
+        staging.stage_with_secrets(spec, secrets)
         if spec.etcd:
             etcd.start()
         elif spec.kubernetes and spec.kubernetes.control_plane:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..kube import spreading
-from . import instance, pools
+from . import instance, pool_files, pools
 
 
 def identity() -> instance.Identity:
@@ -20,6 +20,10 @@ def _spread_volume_controller() -> None:
 
 def control_plane_chores() -> list[Callable[[], None]]:
     return [pools.publish_token, pools.tend, _spread_volume_controller]
+
+
+def pool_chores() -> list[Callable[[], None]]:
+    return [pool_files.fetch_if_asked]
 
 
 def drain_departed_pools(wanted: list[str]) -> None:

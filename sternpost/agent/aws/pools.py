@@ -13,7 +13,7 @@ from ...protocol.spec import Json
 from .. import lock, state
 from ..kube import api, labels, node_objects, tokens, worker
 from ..system import read_file, write_file
-from . import instance
+from . import instance, pool_files
 from . import tokens as parameter
 
 _PUBLISHED_AT = state.folder("kubernetes") / "token-published-at"
@@ -85,7 +85,7 @@ def _check_batch(pool: Pool, batch: set[str], ended: set[str], held: lock.Held) 
 
 
 def roll(pool: Pool, batch_size: int) -> None:
-    """Replaces the pool's outdated workers in batches."""
+    """Replaces the pool's outdated workers in batches, and has the others fetch any new files."""
     spec = state.staged("kubernetes")
     kube, ended = api.settings(spec), set[str]()
     api.note("pools", {pool.name: encode(pool)})
@@ -121,6 +121,7 @@ def roll(pool: Pool, batch_size: int) -> None:
                 api.kubectl("delete", "node", node["metadata"]["name"], "--ignore-not-found")
             wait_for(f"new workers in {pool.name}", lambda: _whole(pool, ended), 900, pause=2)
     tend()
+    pool_files.roll(pool, members, batch_size)
 
 
 def drain_departed(wanted: list[str]) -> None:

@@ -17,7 +17,7 @@ from ...protocol.spec import Json
 from ..downloads import download
 from ..environment import proxied
 from ..system import run
-from . import api, objects
+from . import api, charts, objects
 
 _LEDGER, _ORDER = "addons", "addon-order"
 _SECONDS = 600
@@ -61,7 +61,7 @@ def in_order(names: Collection[str]) -> list[str]:
         return sorted(names)
 
 
-def install(name: str, addon: Addon, *, again: bool = False) -> None:
+def install(name: str, addon: Addon, *, again: bool = False, waits: bool = True) -> None:
     before = json.loads(wait_for("the API server", lambda: api.notes(_LEDGER).get(name, "{}"), 120))
     if before.get("digest") == digest(addon) and not again:
         if addon.chart and "chart_objects" not in before:  # an earlier release installed it
@@ -81,29 +81,27 @@ def install(name: str, addon: Addon, *, again: bool = False) -> None:
     api.note(_LEDGER, {name: json.dumps(entry)})  # so that even a failed attempt can be taken away
     with tempfile.TemporaryDirectory() as folder:
         if addon.chart:
-            _install_chart(name, addon, Path(folder))
+            _install_chart(name, addon, Path(folder), waits)
             entry["chart_objects"] = _chart_objects(name, addon)
         else:
             entry["objects"] = _apply_manifests(addon, Path(folder))
             _delete([one for one in before.get("objects", []) if one not in entry["objects"]])
             api.note(_LEDGER, {name: json.dumps(entry)})
-            _wait_for_workloads(entry["objects"])
+            _wait_for_workloads(entry["objects"] if waits else [])
     api.note(_LEDGER, {name: json.dumps(entry | {"digest": digest(addon)})})
 
 
-def _install_chart(name: str, addon: Addon, folder: Path) -> None:
-    source = [f"--repo={addon.repository}"] if addon.repository else []
-    with proxied("kubernetes"):
-        _helm("pull", *source, f"--version={addon.version}", f"--destination={folder}", addon.chart or "")
+def _install_chart(name: str, addon: Addon, folder: Path, waits: bool) -> None:
+    chart = charts.pull(addon, folder)
     place = f"--namespace={addon.namespace}"
     # A killed helm leaves its release pending, and then refuses to touch it.
     pending = f"owner=helm,name={name},status in (pending-install,pending-upgrade,pending-rollback)"
     api.kubectl("delete", "secrets", place, f"--selector={pending}")
-    options = ["--install", "--create-namespace", "--wait", _deadline(), "--values=-"]
+    options = ["--install", "--create-namespace", *["--wait"] * waits, _deadline(), "--values=-"]
     if not _helm("version", "--short").startswith("v3."):
         # As for manifests: or a field that someone once set by hand would fail every later upgrade.
         options += ["--server-side=true", "--force-conflicts"]
-    _helm("upgrade", name, next(folder.glob("*.tgz")), place, *options, stdin=json.dumps(addon.values))
+    _helm("upgrade", name, chart, place, *options, stdin=json.dumps(addon.values))
 
 
 def _chart_objects(name: str, addon: Addon) -> list[Json]:
@@ -120,7 +118,7 @@ def _manifests(addon: Addon, folder: Path) -> str:
     if not addon.url:
         return addon.manifest or ""
     with proxied("kubernetes"):
-        if (found := download(addon.url, folder / "manifest")) != addon.sha256:
+        if (found := download(addon.url, folder / "manifest", "kubernetes")) != addon.sha256:
             raise StepError(f"{addon.url} has SHA-256 {found}, but the stack file says {addon.sha256}")
     return (folder / "manifest").read_text()
 

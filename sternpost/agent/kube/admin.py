@@ -41,13 +41,17 @@ def end_worker(node_name: str, wanted: dict[str, str], taints: list[dict[str, st
     lock.release(api.cluster_etcd(), node_name, "restart")
 
 
+def departed(wanted: list[str]) -> list[Json]:
+    """The named nodes that sternpost added and the stack file no longer has."""
+    named = wait_for("the API server", lambda: api.nodes(f"{NAME_LABEL},!{POOL_LABEL}"), 120)
+    return [node for node in named if node["metadata"]["name"] not in wanted]
+
+
 def remove_departed(wanted: list[str]) -> None:
-    """Removes the named nodes that sternpost added and the stack file no longer has."""
     spec = state.staged("kubernetes")
     kube = api.settings(spec)
-    for node in wait_for("the API server", lambda: api.nodes(f"{NAME_LABEL},!{POOL_LABEL}"), 120):
-        if (node_name := node["metadata"]["name"]) in wanted:
-            continue
+    for node in departed(wanted):
+        node_name = node["metadata"]["name"]
         for holder in (node_name, node["metadata"]["labels"][NAME_LABEL]):
             if holder != spec.name:
                 lock.forget(api.cluster_etcd(), holder)

@@ -1,14 +1,20 @@
 """The certificates that kubeadm signs on a control plane, and the one that kubelet logs in with."""
 
+import contextlib
 import ssl
+import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
+
+import yaml
 
 from ...protocol import paths
 from ...protocol.progress import say
+from ...protocol.spec import Spec
 from .. import der
-from ..system import run
-from . import reading
+from ..system import run, write_file
+from . import api, documents, reading
 
 RENEW_DAYS = 90
 KUBELET_CLIENT = Path("/var/lib/kubelet/pki/kubelet-client-current.pem")
@@ -58,3 +64,25 @@ def renew() -> None:
     for name in expiries():
         say(f"renewing {name}")
         run("kubeadm", "certs", "renew", name, _CONFIG)
+
+
+def names_of_api_server() -> set[str]:
+    """Empty if its certificate cannot be read."""
+    with contextlib.suppress(OSError, ValueError):
+        return der.names(files_of("apiserver")[0].read_bytes())
+    return set()
+
+
+def sign_for_api_server(spec: Spec, more_names: Iterable[str]) -> None:
+    """Aside, and then put in place: the API server stops watching a file that goes missing."""
+    kube, cluster = api.settings(spec), documents.cluster_configuration(spec)
+    cluster["apiServer"]["certSANs"] = sorted({*cluster["apiServer"]["certSANs"], *more_names})
+    with tempfile.TemporaryDirectory(dir="/run") as folder:
+        for name in ("ca.crt", "ca.key"):
+            Path(folder, name).symlink_to(paths.KUBE_PKI / name)
+        config, text = Path(folder, "config"), yaml.safe_dump(cluster | {"certificatesDir": folder})
+        config.write_text(documents.init(kube, kube.node_name, spec.address, text))
+        kubeadm = paths.program_folder("kubeadm", kube.version) / "kubeadm"
+        run(kubeadm, "init", "phase", "certs", "apiserver", f"--config={config}", timeout=api.patiently(120))
+        for path in files_of("apiserver"):
+            write_file(path, Path(folder, path.name).read_text(), 0o600 if path.suffix == ".key" else 0o644)

@@ -16,6 +16,7 @@ from . import (
     api,
     certificates,
     documents,
+    endpoint,
     generated,
     kubelet_certificates,
     labels,
@@ -23,6 +24,7 @@ from . import (
     node_objects,
     static_pods,
     tokens,
+    virtual_ip,
 )
 
 # In etcd, and so in every backup. Its value is the CA's hash, after "begun " until init has ended.
@@ -80,6 +82,8 @@ def ensure(may_init: bool) -> Move:
     move = wait_for("etcd and the cluster in it", next_move, 600, pause=1)
     if move == "repair":
         _repair(spec)
+        endpoint.follow_as_admin(spec)
+        announce_endpoint(spec)
         return move
     say(f"kubeadm {move} on {spec.name}")
     local_node.put_in_place(spec)
@@ -88,6 +92,9 @@ def ensure(may_init: bool) -> Move:
         kubelet_certificates.verify_from_the_start()
     static_pods.patch_verifying(kubelet_certificates.are_verified())
     static_pods.write_patches(spec)
+    virtual_ip.start(spec)
+    if move == "join" and not _is_joinable(spec):
+        move = "revive"
     if move == "init":
         with lock.held(etcd, spec.name, "init"):
             if next_move() == "init":
@@ -102,18 +109,51 @@ def ensure(may_init: bool) -> Move:
     else:
         _revive(spec)
     static_pods.wait_until_serving(spec)
-    # A load balancer with no healthy target tries them all, so one answer proves little.
-    wait_for(
-        f"the endpoint {kube.endpoint}",
-        lambda: all(api.require_ready(kube.endpoint) for _ in range(10)),
-        api.patiently(120),
-    )
+    endpoint.wait_until_served(spec)
     local_node.wait_until_registered(spec)
     static_pods.remember()
     generated.remember(*generated.of_kubelet(is_control_plane=True))
     install.finish(spec)
     write_file(local_node.JOINED, "")
     return move
+
+
+def _is_joinable(spec: Spec) -> bool:
+    """A join starts from the cluster's stored settings, which this very run may be about to change."""
+    stored = wait_for("the cluster's settings", api.stored_configuration, api.patiently(60))
+    parts = [stored.get(name) or {} for name in ("apiServer", "controllerManager", "scheduler")]
+    volumes = [one for part in parts for one in part.get("extraVolumes", [])]
+    has_files = all(one["hostPath"] in spec.files for one in volumes if one.get("pathType") == "File")
+    return has_files and stored["controlPlaneEndpoint"] == api.settings(spec).endpoint
+
+
+def _is_unannounced(spec: Spec) -> bool:
+    is_stored = api.stored_configuration()["controlPlaneEndpoint"] == api.settings(spec).endpoint
+    return not is_stored or api.notes(endpoint.MOVE).get("phase") == "announcing"
+
+
+def announce_endpoint(spec: Spec) -> None:
+    """To what exists once in the cluster: the document that joins start from, kube-proxy and kubeadm."""
+
+    def is_due() -> bool:
+        return wait_for("the cluster's settings", lambda: [_is_unannounced(spec)], api.patiently(120))[0]
+
+    if not is_due():
+        return
+    with lock.held(api.cluster_etcd(), spec.name, "endpoint", prefix=lock.ENDPOINT_TURN):
+        if not is_due():
+            return
+        say(f"the cluster moves to {api.settings(spec).endpoint}")
+        api.note(endpoint.MOVE, {"phase": "announcing"})
+        kubeadm_init(spec, "phase", "bootstrap-token", "--skip-token-print")
+        if api.get("daemonset", "kube-proxy"):
+            kubeadm_init(spec, "phase", "addon", "kube-proxy")
+            # Its rules stay in force meanwhile. No wait, as a kubelet may hear of this only in its turn.
+            api.kubectl(
+                "delete", "pods", "--namespace=kube-system", "--selector=k8s-app=kube-proxy", "--wait=false"
+            )
+        kubeadm_init(spec, "phase", "upload-config", "kubeadm")
+        api.note(endpoint.MOVE, {"phase": "announced"})
 
 
 def kubeadm_init(spec: Spec, *arguments: str, documents_text: str = "") -> None:
@@ -154,17 +194,10 @@ def adopt_restored_cluster(spec: Spec) -> None:
     """A backup may have another stack's addresses, or lack the role bindings of a newer kubeadm."""
     kube = api.settings(spec)
     stored = wait_for("the cluster's settings", api.stored_configuration, api.patiently(60))
-    has_new_endpoint = stored["controlPlaneEndpoint"] != kube.endpoint
-    if has_new_endpoint or stored["kubernetesVersion"] != f"v{kube.version}":
+    if stored["kubernetesVersion"] != f"v{kube.version}":
         kubeadm_init(spec, "phase", "bootstrap-token", "--skip-token-print")
-    if has_new_endpoint:
-        say(f"the cluster moves from {stored['controlPlaneEndpoint']} to {kube.endpoint}")
-        if api.get("daemonset", "kube-proxy"):
-            kubeadm_init(spec, "phase", "addon", "kube-proxy")
-            api.kubectl(
-                "delete", "pods", "--namespace=kube-system", "--selector=k8s-app=kube-proxy", "--wait=false"
-            )
-    if has_new_endpoint or not set(stored["etcd"]["external"]["endpoints"]) & set(kube.etcd_endpoints):
+    announce_endpoint(spec)
+    if not set(stored["etcd"]["external"]["endpoints"]) & set(kube.etcd_endpoints):
         kubeadm_init(spec, "phase", "upload-config", "kubeadm")
 
 
@@ -238,7 +271,7 @@ def _repair(spec: Spec) -> None:
         return
     if api.settings(spec).version == api.settings(state.running("kubernetes")).version:
         say("the API server does not serve; writing its files again")
-        local_node.put_in_place(spec)
+        local_node.put_in_place(spec, is_repair=True)
         make_credentials(spec)
         write_manifests(spec)
     static_pods.wait_until_serving(spec)

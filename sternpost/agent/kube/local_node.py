@@ -8,14 +8,14 @@ from pathlib import Path
 
 from ...protocol import paths
 from ...protocol.errors import FinalError, StepError
-from ...protocol.kubernetes import REVISION_LABEL
+from ...protocol.kubernetes import FILES_LABEL, REVISION_LABEL
 from ...protocol.progress import say, wait_for
-from ...protocol.rules import revision
+from ...protocol.rules import files_revision, revision
 from ...protocol.spec import Spec
 from .. import cloud, install, operating_system, state
 from ..https import request
 from ..system import is_running, journal_tail, read_file, run, write_file
-from . import api, documents, generated, static_pods
+from . import api, documents, endpoint, generated, static_pods, virtual_ip
 
 RETIRED = state.folder("kubernetes") / "retired"
 JOINED = state.folder("kubernetes") / "joined"
@@ -48,6 +48,9 @@ def prepare(spec: Spec) -> None:
     kube = api.settings(spec)
     if RETIRED.exists():
         raise FinalError("this host was removed from the cluster; run `sternpost reset` on it first")
+    virtual_ip.require_on_link(spec)
+    if kube.control_plane and JOINED.exists():
+        endpoint.open_new(spec)
     if not state.applied("kubernetes"):
         put_in_place(spec)
         restart(spec, {"kernel", "ca-certificates", "containerd"})
@@ -58,13 +61,14 @@ def prepare(spec: Spec) -> None:
             run(kubeadm, "config", "images", "pull", config, timeout=api.patiently(900))
 
 
-def put_in_place(spec: Spec) -> None:
+def put_in_place(spec: Spec, *, is_repair: bool = False) -> None:
     install.install(spec)
     kube, (node_name, address) = api.settings(spec), name_and_address(spec)
     labels = {key: value for key, value in kube.labels.items() if documents.may_label_itself(key)}
     flags = [f"--hostname-override={node_name}", f"--node-ip={address}"]
     if kube.pool:
         labels[REVISION_LABEL] = revision(spec, (read_file(paths.MACHINE_REVISION) or "").strip())
+        labels[FILES_LABEL] = files_revision(spec)
     flags.append("--node-labels=" + ",".join(f"{key}={value}" for key, value in sorted(labels.items())))
     if kube.taints:
         taints = (f"{taint['key']}={taint['value']}:{taint['effect']}" for taint in kube.taints)
@@ -75,6 +79,9 @@ def put_in_place(spec: Spec) -> None:
     generated.remember(paths.NODE_FLAGS)
     if JOINED.exists():
         generated.adopt(*generated.of_kubelet(kube.control_plane))
+        # A repair comes before the wait for a new endpoint, which may never answer.
+        if not is_repair or (endpoint.is_kubelet_behind(spec) and api.is_ready(kube.endpoint)):
+            endpoint.follow(spec)
 
 
 def restart(spec: Spec, services: Collection[str]) -> None:
@@ -85,6 +92,8 @@ def restart(spec: Spec, services: Collection[str]) -> None:
         run("sysctl", "--load=/etc/sysctl.d/90-sternpost.conf")
     if "ca-certificates" in services and (state.applied("kubernetes") or _trusts_ca(spec)):
         run(*operating_system.detect().update_trust)
+    if (held := api.settings(spec).virtual_ip) and (unit := paths.virtual_ip_unit(held)) in services:
+        _restart_unit(unit)
     if "containerd" in services:
         say("starting containerd")
         _restart_unit("containerd")
@@ -159,12 +168,23 @@ def repair(spec: Spec) -> None:
         # An upgrade has an order to keep, so it is left to the chain.
         before = state.running("kubernetes")
         wanted = spec if api.settings(spec).version == api.settings(before).version else before
-        put_in_place(wanted)
+        put_in_place(wanted, is_repair=True)
         restart(wanted, {"kernel", "containerd", "kubelet"})
+    else:
+        follow_if_cut_off()
+
+
+def follow_if_cut_off() -> None:
+    if endpoint.is_cut_off(spec := state.staged("kubernetes")):
+        say("the old endpoint is gone, so kubelet follows at once")
+        endpoint.follow(spec)
+        restart(spec, {"kubelet"})
 
 
 def stop_everything() -> None:
     """The API server leaves in good order; then kubelet and every container stop."""
+    for address in virtual_ip.served():
+        virtual_ip.stop(address)
     static_pods.stop_gracefully()
     run("systemctl", "disable", "--now", "kubelet", check=False)
     ctr = ["ctr", "--namespace=k8s.io", "tasks"]

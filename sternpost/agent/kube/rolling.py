@@ -14,11 +14,21 @@ from ...protocol.spec import Spec
 from ...protocol.versions import refuse_unsafe_step
 from .. import hand_edits, install, lock, state
 from ..system import run, write_file
-from . import api, control_plane, documents, generated, local_node, node_objects, static_pods
+from . import (
+    api,
+    certificates,
+    control_plane,
+    documents,
+    endpoint,
+    generated,
+    local_node,
+    node_objects,
+    static_pods,
+    virtual_ip,
+)
 
 # Left by an attempt that did not end, so that the next one checks everything even if the edit was reverted.
 UNFINISHED = state.folder("kubernetes") / "unfinished"
-_SERVING_CERTIFICATE = [paths.KUBE_PKI / "apiserver.crt", paths.KUBE_PKI / "apiserver.key"]
 
 
 def require_others(node_name: str) -> bool:
@@ -50,7 +60,11 @@ def turn(spec: Spec, purpose: str, wait: float = 600) -> Iterator[Callable[[], N
             held.require()
 
         check()
-        yield check
+        virtual_ip.hand_over(spec)
+        try:
+            yield check
+        finally:
+            virtual_ip.take_part_again()
 
 
 def apply() -> None:
@@ -92,10 +106,8 @@ def _change(spec: Spec, before: Spec, changed: set[str]) -> None:
         hand_edits.keep(path)
     local_node.put_in_place(spec)
     old, new = (documents.cluster_configuration(one)["apiServer"]["certSANs"] for one in (before, spec))
-    if old != new:
-        for path in _SERVING_CERTIFICATE:
-            path.unlink(missing_ok=True)
-        control_plane.make_credentials(spec)
+    if old != new:  # workers that have not had their turn still call the old endpoint
+        certificates.sign_for_api_server(spec, [endpoint.host_of(before)])
     if is_upgrade := kube.version != api.settings(before).version:
         _upgrade(spec)
     say(f"updating the control plane on {spec.name}")

@@ -3,17 +3,15 @@
 import base64
 import json
 from collections.abc import Callable, Mapping, Set
-from ipaddress import ip_address
 
 from ...protocol.spec import Json
-from ..der import elements, inside
+from ..der import ALTERNATIVE_NAMES, as_names, inside
 
 _USER = "system:node:"
 _USAGES = {"digital signature", "key encipherment", "server auth"}
 # Object identifiers, as DER has them.
 _COMMON_NAME, _ORGANIZATION = bytes.fromhex("550403"), bytes.fromhex("55040a")
-_EXTENSIONS, _ALTERNATIVE_NAMES = bytes.fromhex("2a864886f70d01090e"), bytes.fromhex("551d11")
-_DNS_NAME, _IP_ADDRESS = 0x82, 0x87
+_EXTENSIONS = bytes.fromhex("2a864886f70d01090e")
 
 
 def _read(pem: bytes) -> tuple[list[list[bytes]], set[str]]:
@@ -28,15 +26,11 @@ def _read(pem: bytes) -> tuple[list[list[bytes]], set[str]]:
     [extension] = inside(extensions)
     extension_kind, value = inside(extension)
     [listed] = inside(value)
-    names = elements(listed)
-    if (attribute_kind, extension_kind) != (_EXTENSIONS, _ALTERNATIVE_NAMES) or not names:
+    if (attribute_kind, extension_kind) != (_EXTENSIONS, ALTERNATIVE_NAMES) or not (
+        names := as_names(listed)
+    ):
         raise ValueError("it has no names")
-    if any(tag not in (_DNS_NAME, _IP_ADDRESS) for tag, _ in names):
-        raise ValueError("it has another kind of name")
-    return (
-        sorted(inside(pair) for part in inside(subject) for pair in inside(part)),
-        {name.decode("ascii") if tag == _DNS_NAME else str(ip_address(name)) for tag, name in names},
-    )
+    return sorted(inside(pair) for part in inside(subject) for pair in inside(part)), names
 
 
 def objection(

@@ -1,8 +1,6 @@
 """What has drifted on this host. It changes nothing, and is quick enough for `sternpost status`."""
 
-import contextlib
 import os
-import pwd
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +12,7 @@ from ...protocol.messages import Drift
 from ...protocol.spec import Spec
 from .. import downloads, install, state
 from ..kube import api, certificates, generated, rolling, static_pods
-from ..system import read_file, run
+from ..system import is_owned_by, read_file, run
 
 MISSING, CHANGED, OPEN = "missing", "changed", "wrong mode or owner"
 STOPPED = "stopped"
@@ -45,8 +43,8 @@ def _how(path: str | Path) -> str:
     return CHANGED if os.path.exists(path) else MISSING
 
 
-def _has_mode(path: str, mode: int) -> bool:
-    return stat.S_IMODE(os.stat(path).st_mode) == mode
+def _has_access(path: str, mode: int, owner: str) -> bool:
+    return stat.S_IMODE(os.stat(path).st_mode) == mode and is_owned_by(path, owner)
 
 
 def files(spec: Spec) -> Iterator[Drift]:
@@ -54,28 +52,25 @@ def files(spec: Spec) -> Iterator[Drift]:
     for path, file in sorted(spec.files.items()):
         if path in changed:
             # Only kubeadm reads its documents, and what it made from them is checked by itself.
-            yield Drift(path, _how(path), "" if path == str(paths.CLUSTER_DOCUMENTS) else file.restarts)
-        elif not _has_mode(path, file.mode):
+            readers = [] if path == str(paths.CLUSTER_DOCUMENTS) else spec.readers_of(path)
+            yield from (Drift(path, _how(path), service) for service in readers or [""])
+        elif os.path.exists(path) and not _has_access(path, file.mode, spec.owner_of(path)):
             yield Drift(path, OPEN)
 
 
 def secrets(spec: Spec) -> dict[str, Drift]:
     """By name. Secrets are installed with no gate, so they are those of the last `up`, ended or not."""
     found, digests = {}, state.secret_digests(spec.role)
+    staged = state.staged(spec.role).secrets
     for name, place in sorted(spec.secrets.items()):
-        if digests and name not in digests:  # that `up` takes it away
+        # That `up` takes it away, or puts its next version beside it.
+        if (digests and name not in digests) or staged.get(name, place).path != place.path:
             continue
         if (text := read_file(place.path)) is None or digests.get(name, digest(text)) != digest(text):
             found[name] = Drift(place.path, _how(place.path), place.restarts)
-        elif not (_has_mode(place.path, 0o600) and _is_owned_by(place.path, place.owner)):
+        elif not _has_access(place.path, 0o600, place.owner):
             found[name] = Drift(place.path, OPEN)
     return found
-
-
-def _is_owned_by(path: str, user: str) -> bool:
-    with contextlib.suppress(KeyError):
-        return os.stat(path).st_uid == (os.geteuid() if user == "root" else pwd.getpwnam(user).pw_uid)
-    return False
 
 
 def programs(spec: Spec) -> Iterator[Drift]:

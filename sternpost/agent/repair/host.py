@@ -28,6 +28,7 @@ from ..kube import (
     static_pods,
     tokens,
     upkeep,
+    virtual_ip,
 )
 from ..system import is_running, read_file, run, write_file
 from . import drift
@@ -85,9 +86,10 @@ def _put_files_back(spec: Spec, secrets: Mapping[str, str]) -> None:
         if one.how == drift.CHANGED:
             hand_edits.keep(one.what)
         staging.write_secret(spec.secrets[name], secrets[name])
+    install.sync_files(spec, paths.is_for_downloads)
     with proxied(spec.role):
         for program in spec.programs:
-            downloads.fetch(program)
+            downloads.fetch(program, spec.role)
     install.install(spec)
 
 
@@ -170,6 +172,7 @@ def _restart(spec: Spec) -> None:
     owed, is_control_plane = state.owed("kubernetes"), api.settings(spec).control_plane
     if is_control_plane:
         static_pods.resume()
+        virtual_ip.start(spec)
         before, changed = static_pods.manifests(), static_pods.changed()
         for path in changed:
             hand_edits.keep(path)

@@ -14,7 +14,7 @@ config:
       etcd-c: {host: 192.0.2.13}
   sternpost:kubernetes: # leave it out for etcd alone
     version: 1.37.2
-    endpoint: 192.0.2.10:6443 # your load balancer, in front of the control planes
+    endpoint: 192.0.2.10:6443 # your load balancer; or a free address, with `virtualIp: true`
     controlPlanes:
       cp-a: {host: 192.0.2.21}
       cp-b: {host: 192.0.2.22}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from ..base import UnknownValue
 from ..mistakes import Finding
 from ..stack import Stack
-from . import advice, aws, etcd, flags, kubernetes, nodes, passed_on, pki, tested
+from . import advice, aws, downloads, etcd, files, flags, kubernetes, nodes, passed_on, pki, tested
 
 Check = Callable[[Stack], Iterable[Finding]]
 
@@ -32,6 +32,9 @@ def run(stack: Stack, provider_region: object) -> tuple[list[Finding], list[Find
         *flags.CHECKS,
         *pki.CHECKS,
         *aws.CHECKS,
+        *downloads.CHECKS,
+        *files.CHECKS,
     ]
     checks.append(lambda stack: aws.one_region(stack, provider_region))
-    return _findings(checks, stack), _findings([*advice.CHECKS, *passed_on.CHECKS, *tested.CHECKS], stack)
+    warnings = [*advice.CHECKS, *passed_on.CHECKS, *downloads.ADVICE, *tested.CHECKS]
+    return _findings(checks, stack), _findings(warnings, stack)

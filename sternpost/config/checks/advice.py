@@ -74,7 +74,10 @@ def endpoint_of_one(stack: Stack) -> Iterator[Finding]:
         for name, node in sorted(settings.control_planes.items()):
             if host in (node.host, node.address) and port == "6443":
                 problem = f"is the address of {name}, so the API is lost with that machine"
-                yield ("kubernetes", "endpoint"), f"{problem}; give a new cluster a load balancer's"
+                yield (
+                    ("kubernetes", "endpoint"),
+                    f"{problem}; give it a load balancer's, or a free one and `virtualIp: true`",
+                )
 
 
 def cgroup_v1(stack: Stack) -> Iterator[Finding]:

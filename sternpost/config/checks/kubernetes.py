@@ -8,11 +8,12 @@ from ipaddress import IPv4Network
 from urllib.parse import urlsplit
 
 from ...protocol.kubernetes import CLOUD_CONTROLLER, EBS_DRIVER, POD_NETWORK
+from ...protocol.paths import API_PORT
 from ..base import Key, UnknownValue
 from ..kubernetes import Addon
 from ..mistakes import Finding
 from ..stack import Stack
-from ..values import numbers
+from ..values import is_address, numbers
 from .nodes import existing_hosts, known, named_nodes, on_aws
 
 
@@ -45,10 +46,38 @@ def kind_of_machine(stack: Stack) -> Iterator[Finding]:
         if kubernetes.workers:
             yield ("kubernetes", "workers"), "is for existing machines; on AWS use kubernetes.workerPools"
     else:
-        if kubernetes.endpoint is None and not stack.machines:
-            yield ("kubernetes", "endpoint"), "is missing; add the host:port that leads to the control planes"
+        needs_one = len(kubernetes.control_planes) > 1 and not stack.machines
+        if kubernetes.endpoint is None and needs_one and not kubernetes.virtual_ip:
+            fix = "add your load balancer's host:port, or a free address and `virtualIp: true`"
+            yield ("kubernetes", "endpoint"), f"is missing, and there are several control planes; {fix}"
         if kubernetes.worker_pools:
             yield ("kubernetes", "workerPools"), "needs AWS; name existing machines in kubernetes.workers"
+
+
+def virtual_ip(stack: Stack) -> Iterator[Finding]:
+    if not (stack.kubernetes and stack.kubernetes.virtual_ip):
+        return
+    key, flag = ("kubernetes", "endpoint"), ("kubernetes", "virtualIp")
+    if on_aws(stack):
+        yield flag, "is for existing machines, and AWS gets a load balancer; remove it"
+        return
+    address, _, port = (stack.kubernetes.endpoint or "").partition(":")
+    if not address:
+        yield key, "is missing, and", flag, "needs it; add a free address in the control planes' network"
+    elif not (is_address(address) and 0 < int(address.partition(".")[0]) < 224 and port == str(API_PORT)):
+        fix = f"write a free IPv4 address with port {API_PORT} or none, and put names in kubernetes.certSans"
+        yield key, "cannot be held with", flag, f"; {fix}"
+    elif owners := [
+        one for one, node in existing_hosts(stack).items() if address in (node.host, node.address)
+    ]:
+        yield (
+            key,
+            "is the address of",
+            owners[0],
+            ", so with",
+            flag,
+            "it would be taken twice; choose a free one",
+        )
 
 
 def _addresses(stack: Stack) -> Iterator[tuple[Key, IPv4Network]]:
@@ -166,4 +195,15 @@ def taints(stack: Stack) -> Iterator[Finding]:
                     yield (*key, "taints", str(index), "key"), "is given twice with one effect; keep one"
 
 
-CHECKS = [version, containerd, control_planes, kind_of_machine, ranges, addons, addon_order, pools, taints]
+CHECKS = [
+    version,
+    containerd,
+    control_planes,
+    kind_of_machine,
+    virtual_ip,
+    ranges,
+    addons,
+    addon_order,
+    pools,
+    taints,
+]

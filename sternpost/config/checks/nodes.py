@@ -12,7 +12,7 @@ from ..mistakes import Finding
 from ..stack import Stack
 
 ROLES = [("etcd", "members"), ("kubernetes", "control_planes"), ("kubernetes", "workers")]
-MAY_SHARE = {"members", "controlPlanes"}
+MAY_SHARE = ({"members", "controlPlanes"}, {"members", "workers"})
 
 
 def known(*values: object) -> bool:
@@ -76,7 +76,7 @@ def one_kind(stack: Stack) -> Iterator[Finding]:
 
 def keys_of_their_kind(stack: Stack) -> Iterator[Finding]:
     for key, node in instances(stack).items():
-        for name in ("address", "port", "user", "host_key"):
+        for name in ("address", "port", "user", "host_key", "private_key"):
             if getattr(node, name) is not None:
                 yield (*key, to_camel(name)), "is for existing machines, and this node has a zone; remove it"
     for key, node in existing_hosts(stack).items():
@@ -111,6 +111,8 @@ def _disagreements(stack: Stack, key: Key, node: Node, other_key: Key, other: No
             if known(ours, theirs) and ours != theirs:
                 problem = "differ, but are on one machine; make them the same"
                 yield (*key, to_camel(name)), "and", (*other_key, to_camel(name)), problem
+    if key[2] == other_key[2] and (node.private_key is None) != (other.private_key is None):
+        yield key, "and", other_key, "are one machine, and only one has a privateKey; give it to both"
 
 
 def shared_machines(stack: Stack) -> Iterator[Finding]:
@@ -124,13 +126,14 @@ def shared_machines(stack: Stack) -> Iterator[Finding]:
                 others |= dict.fromkeys(seen.setdefault(machine, {}).values(), name)
                 seen[machine].setdefault(key[1], key)
         for other, name in others.items():
-            if {key[1], other[1]} == MAY_SHARE:
+            if {key[1], other[1]} in MAY_SHARE:
                 yield from _disagreements(stack, key, node, other, nodes[other])
-            else:
-                rule = (
-                    "one machine has one name in a role" if key[1] == other[1] else "a worker needs its own"
-                )
+            elif key[1] == other[1]:
+                rule = "one machine has one name in a role"
                 yield (*key, name), "is the machine of", other, f"too, and {rule}; remove one, or correct it"
+            else:
+                fix = "to run pods on it, set its `noSchedule: false` and remove it from `workers`"
+                yield (*key, name), "is already the control plane", other, f"; {fix}"
 
 
 def names(stack: Stack) -> Iterator[Finding]:
@@ -139,8 +142,10 @@ def names(stack: Stack) -> Iterator[Finding]:
         other_key, other = first.setdefault(key[2], (key, node))
         if other_key == key:
             continue
-        if node.zone is not None or {key[1], other_key[1]} != MAY_SHARE:
-            yield key, "has the name of", other_key, "; rename one"
+        is_twice = key[1] == "workers" and ("kubernetes", "controlPlanes", key[2]) in named_nodes(stack)
+        if node.zone is not None or is_twice:
+            if not (known(node.address, other.address) and node.address == other.address):  # or said already
+                yield key, "has the name of", other_key, "; rename one"
         elif known(node.host, other.host, node.address, other.address) and node.address != other.address:
             yield (*key, "host"), "and", (*other_key, "host"), "give one name to two machines; rename one"
 

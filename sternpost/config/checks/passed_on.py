@@ -3,7 +3,6 @@
 import tomllib
 from collections.abc import Iterator
 from pathlib import PurePosixPath
-from urllib.parse import urlsplit
 
 from ...protocol import paths
 from ..base import closest
@@ -63,10 +62,12 @@ def blinding_fields(stack: Stack) -> Iterator[Finding]:
 
 def files_out_of_sight(stack: Stack) -> Iterator[Finding]:
     for program, flag, value in _flags(stack):
-        mounted = [str(folder) for folder in _MOUNTED.get(program, ())]
         is_file = flag.endswith(("file", "config", "certificate-authority")) and value.startswith("/")
-        if mounted and is_file and not any(map(PurePosixPath(value).is_relative_to, mounted)):
-            fix = "remove it" if program == "scheduler" else f"put it in {mounted[0]} on each control plane"
+        if program not in _MOUNTED or not is_file:
+            continue
+        own = [path for path, file in stack.files.items() if program in file.read_by]
+        if not any(map(PurePosixPath(value).is_relative_to, map(str, [*_MOUNTED[program], *own]))):
+            fix = f"give it in `files`, with readBy: [{program}]"
             yield ("kubernetes", "extraArgs", program, flag), f"names a file that its pod cannot see; {fix}"
 
 
@@ -98,12 +99,4 @@ def containerd(stack: Stack) -> Iterator[Finding]:
         )
 
 
-def logins_in_mirrors(stack: Stack) -> Iterator[Finding]:
-    mirrors = stack.mirrors
-    urls = {"github": mirrors.github, "kubernetes": mirrors.kubernetes, "helm": mirrors.helm}
-    for name, url in (urls | {f"registries.{host}": url for host, url in mirrors.registries.items()}).items():
-        if known(url) and "@" in urlsplit(url).netloc:
-            yield (f"mirrors.{name} holds a login, which would not be sent; use a mirror that needs none",)
-
-
-CHECKS = [blinding_flags, blinding_fields, files_out_of_sight, unknown_fields, containerd, logins_in_mirrors]
+CHECKS = [blinding_flags, blinding_fields, files_out_of_sight, unknown_fields, containerd]

@@ -8,6 +8,7 @@ _DOWNLOADS = (
     "mirrors.github",
     "mirrors.kubernetes",
     "mirrors.helm",
+    "mirrors.flannel",
     "mirrors.registries.*",
     "aws.cloudController.repository",
     "aws.ebsCsiDriver.repository",
@@ -74,6 +75,12 @@ STACK_RULES = [
         False,
         goes.turned_on,
         "SSH accepts a host whose key it does not know, so an impostor could be sent the cluster's keys.",
+    ),
+    Rule(
+        "mirrors.fallback",
+        [],
+        goes.gains_items,
+        "Images that the mirror lacks or refuses are pulled from the registry itself.",
     ),
     Rule(
         "pki.validityDays",

@@ -1,0 +1,38 @@
+"""Downloads a chart. A password goes to Helm in a file, as anyone can read a command line."""
+
+import json
+import tempfile
+from pathlib import Path
+
+from ...protocol import paths, rules
+from ...protocol.messages import Addon
+from .. import logins
+from ..environment import proxied
+from ..system import run
+from . import api
+
+
+def pull(addon: Addon, destination: Path) -> Path:
+    chart, url = addon.chart or "", addon.repository or addon.chart or ""
+    login = logins.of(url, "kubernetes")
+    with tempfile.TemporaryDirectory(dir=paths.RUNTIME.parent) as folder, proxied("kubernetes"):
+        ca, settings = Path(folder, "ca.crt"), Path(folder, "settings.json")
+        ca.write_text(login.ca)
+        # Go then still reads the system's folder of CAs, which Helm's --ca-file would replace.
+        helm, flags = ["env", f"SSL_CERT_FILE={ca}", "helm"] if login.ca else ["helm"], []
+        if login.password and addon.repository:
+            entry = {"name": "own", "url": url, "username": login.username, "password": login.password}
+            settings.write_text(json.dumps({"repositories": [entry]}))
+            chart, flags = f"own/{chart}", [f"--repository-config={settings}", f"--repository-cache={folder}"]
+            run(*helm, "repo", "update", *flags, timeout=api.patiently(600))
+        elif login.password:
+            entry = {"auth": rules.basic(login.username, login.password).split()[1]}
+            server = rules.server_of(url).replace("registry-1.docker.io", "docker.io")
+            key = "https://index.docker.io/v1/" if server == "docker.io" else url.split("/")[2]
+            settings.write_text(json.dumps({"auths": {key: entry}}))
+            flags = [f"--registry-config={settings}"]
+        elif addon.repository:
+            flags = [f"--repo={url}"]
+        flags += [f"--version={addon.version}", f"--destination={destination}"]
+        run(*helm, "pull", *flags, chart, timeout=api.patiently(1200))
+    return next(destination.glob("*.tgz"))

@@ -1,0 +1,71 @@
+"""Your own files: that each goes somewhere, and is not one of ours."""
+
+import contextlib
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+from ...protocol import paths
+from ...protocol.operating_systems import DEBIAN, FLATCAR
+from ..base import UnknownValue
+from ..files import READERS_OF_ROLE, FileRole
+from ..mistakes import Finding
+from ..stack import Stack
+from .nodes import known
+
+_OURS = [
+    *(paths.CONFIG, paths.AGENT.parent, paths.STATE, paths.ETCD_DISK, paths.BACKUPS, paths.REGISTRIES),
+    *(paths.KUBE_PKI, paths.KUBERNETES / "*.conf", paths.KUBERNETES / "manifests/kube-*"),
+    *("/var/lib/kubelet/config.yaml", "/var/lib/kubelet/pki", "/etc/containerd/config.toml"),
+    *(paths.UNITS / f"{unit}.service" for unit in ("etcd", "containerd", "kubelet")),
+    *(paths.UNITS / "sternpost-*", "/etc/modules-load.d/sternpost.conf", "/etc/sysctl.d/90-sternpost.conf"),
+    *(system.trusted_certificate for system in (DEBIAN, FLATCAR)),
+]
+_PASSING = ("/dev", "/proc", "/run", "/sys", "/tmp", "/var/run")
+
+
+def _overlap(path: str, pattern: object) -> bool:
+    """Whether one is the other, or lies in it."""
+    pairs = zip(PurePosixPath(path).parts, PurePosixPath(str(pattern)).parts, strict=False)
+    return all(fnmatchcase(part, wanted) for part, wanted in pairs)
+
+
+def places(stack: Stack) -> Iterator[Finding]:
+    for path in sorted(stack.files):
+        key = ("files", path)
+        if not path.startswith("/"):
+            continue  # it was refused already
+        if any(_overlap(path, pattern) for pattern in _OURS):
+            yield key, "is a place that sternpost or kubeadm writes; choose another path"
+        elif any(_overlap(path, pattern) for pattern in _PASSING):
+            yield key, "would not outlast a reboot; choose a path on a disk, such as under /etc"
+        elif inner := [other for other in sorted(stack.files) if other.startswith(f"{path}/")]:
+            yield key, "is the folder of", ("files", inner[0]), "; remove one"
+        elif stack.aws and path in stack.aws.extra_files:
+            yield key, "is in aws.extraFiles too; remove one"
+
+
+def _roles(stack: Stack) -> list[FileRole]:
+    members: list[FileRole] = ["members"] if stack.etcd.members else []
+    return [*members, "controlPlanes", "workers"] if stack.kubernetes else members
+
+
+def readers(stack: Stack) -> Iterator[Finding]:
+    for path, file in sorted(stack.files.items()):
+        with contextlib.suppress(UnknownValue):
+            roles = [role for role in _roles(stack) if file.is_for(role)]
+            if not roles:
+                yield ("files", path), "would go to no node; give it roles or readBy that this stack has"
+                continue
+            if file.read_by and "members" in roles and len(roles) > 1:
+                # On a shared machine the first role would change it under the other, past its gate.
+                yield (
+                    ("files", path),
+                    "has a reader, and goes to members and to nodes; give each its own path",
+                )
+            for index, reader in enumerate(file.read_by):
+                if known(reader) and not any(reader in READERS_OF_ROLE[role] for role in roles):
+                    yield ("files", path, "readBy", str(index)), "runs on none of its roles; correct one"
+
+
+CHECKS = [places, readers]

@@ -1,0 +1,76 @@
+"""Files that reach a running machine in place: your own, and the logins for downloads."""
+
+import hmac
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from ..config.files import FileRole
+from ..config.hosts import ServerLogin
+from ..protocol import paths, rules
+from ..protocol.codec import digest
+from ..protocol.redaction import SECRET
+from ..protocol.spec import File, InPlace, Role, SecretFile, Spec
+from .host_settings import HostSettings
+
+
+@dataclass(frozen=True)
+class Placed:
+    path: str
+    text: str
+    is_secret: bool = False
+    mode: int | None = None
+    read_by: tuple[str, ...] = ()
+
+    @property
+    def secret_name(self) -> str:
+        prefix = rules.DOWNLOAD_SECRET if paths.is_for_downloads(self.path) else rules.FILE_SECRET
+        return prefix + digest(self.path)
+
+
+def own_files(host_settings: HostSettings, role: FileRole) -> list[Placed]:
+    return [
+        Placed(
+            path,
+            file.content,
+            host_settings.is_secret(file.content),
+            int(file.mode, 8) if file.mode else None,
+            tuple(file.services_on(role)),
+        )
+        for path, file in sorted(host_settings.files.items())
+        if file.is_for(role)
+    ]
+
+
+def agents_logins(role: Role, logins: dict[str, ServerLogin]) -> list[Placed]:
+    known = {
+        server: {
+            "username": login.username or "",
+            "password": login.password.get_secret_value() if login.password else "",
+            "ca": login.ca_cert or "",
+        }
+        for server, login in logins.items()
+    }
+    return [Placed(str(paths.logins_file(role)), json.dumps(known, sort_keys=True), True)] if known else []
+
+
+def secrets(placed: Iterable[Placed]) -> dict[str, str]:
+    return {one.secret_name: one.text for one in placed if one.is_secret}
+
+
+def add_to(spec: Spec, placed: Iterable[Placed], salt: str) -> Spec:
+    """For a secret the spec holds a fingerprint, so that a preview shows that it changes.
+
+    Each version of it has a source of its own, from which a gated step copies it and a rollback can.
+    """
+    files, places, in_place = dict(spec.files), dict(spec.secrets), {}
+    for one in placed:
+        text, mode, source = one.text, 0o644, ""
+        if one.is_secret:
+            fingerprint = hmac.digest(salt.encode(), f"{one.path} {text}".encode(), "sha256").hex()[:16]
+            text, mode = f"{SECRET} {fingerprint}\n", 0o600
+            source = str(paths.sources_folder(spec.role) / fingerprint)
+            places[one.secret_name] = SecretFile(source)
+        files[one.path] = File(text, mode if one.mode is None else one.mode)
+        in_place[one.path] = InPlace(list(one.read_by), source)
+    return replace(spec, files=files, secrets=places, in_place=in_place)
