@@ -102,6 +102,7 @@ class Cluster(pulumi.ComponentResource):
             backup_store=self._made.backup_store,
             volume_gib=self._made.etcd_volume_gib,
             defer_removal=True,
+            machine_files=self._made.files,
         )
         return EtcdCluster(name, args, self._child)
 
@@ -131,11 +132,14 @@ class Cluster(pulumi.ComponentResource):
             cloud=self._made.cloud,
             add_pool=self._made.add_pool,
             join_tickets=self._record.join_tickets,
+            machine_files=self._made.files,
+            public_name=self._made.api_name,
         )
         return KubeadmCluster(name, args, self._child)
 
     def _outputs(self, ends: list[pulumi.Output[str]]) -> dict[str, Any]:
         record = asdict(self._record) | {"image": self._made.image, "addresses": self._addresses}
+        record["pool_images"] = dict(self._made.pool_images)
         outputs: dict[str, Any] = {**self._made.outputs, "etcdEndpoints": self._stack.etcd.external_endpoints}
         if self.etcd:
             client = self.pki.etcd_client("operator")

@@ -35,6 +35,7 @@ class EtcdClusterArgs:
     backup_store: pulumi.Input[Store] | None = None  # unless `settings.backup` names one
     volume_gib: int | None = None  # if each machine mounts a volume of its own for the data
     defer_removal: bool = False  # then call `remove_departed` once the clients have their new endpoints
+    machine_files: pulumi.Input[dict[str, str]] = field(default_factory=dict)  # for every member, by path
 
 
 @keeps_old_names
@@ -124,7 +125,11 @@ class EtcdCluster(pulumi.ComponentResource):
         secrets |= {file: pulumi.Output.secret(text) for file, text in texts.items()}
 
         facts = pulumi.Output.all(
-            owner=args.pki.owner, addresses=self._addresses, own_store=args.backup_store, salt=args.pki.salt
+            owner=args.pki.owner,
+            addresses=self._addresses,
+            own_store=args.backup_store,
+            salt=args.pki.salt,
+            machine_files=args.machine_files,
         )
         spec: pulumi.Output[Spec] = facts.apply(
             lambda known: render.member(

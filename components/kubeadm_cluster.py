@@ -1,7 +1,8 @@
 """Kubernetes by kubeadm, on machines that are reached over SSH, with its etcd elsewhere."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pulumi
@@ -56,6 +57,8 @@ class KubeadmClusterArgs:
     add_pool: AddPool | None = None
     # A worker gets a new token when its ticket changes. That of an interrupted run may have expired.
     join_tickets: Mapping[str, str] = field(default_factory=dict)
+    machine_files: pulumi.Input[dict[str, str]] = field(default_factory=dict)  # for every node, by path
+    public_name: str | None = None  # another name of the endpoint's host, for the kubeconfig
 
 
 def _endpoint(args: KubeadmClusterArgs) -> pulumi.Output[str]:
@@ -74,6 +77,9 @@ class KubeadmCluster(pulumi.ComponentResource):
         self, name: str, args: KubeadmClusterArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         super().__init__("sternpost:index:KubeadmCluster", name, None, opts)
+        if args.public_name:
+            names = {"cert_sans": [*args.settings.cert_sans, args.public_name]}
+            args = replace(args, settings=args.settings.model_copy(update=names))
         self._prepare(name, args)
 
         ends: Steps = []
@@ -94,7 +100,8 @@ class KubeadmCluster(pulumi.ComponentResource):
         self._planner.publish(
             self, [self._intent, *self._addon_steps, *ends], self._intent.pulumi_resource_name
         )
-        self.kubeconfig = args.pki.admin_kubeconfig(self._specs.host_settings.cluster, self.endpoint)
+        public = self.endpoint.apply(lambda known: re.sub("^[^:]+", args.public_name or r"\g<0>", known))
+        self.kubeconfig = args.pki.admin_kubeconfig(self._specs.host_settings.cluster, public)
         self.register_outputs({"endpoint": self.endpoint, "kubeconfig": self.kubeconfig})
 
     def _init(self, _: Steps) -> Steps:
@@ -162,7 +169,9 @@ class KubeadmCluster(pulumi.ComponentResource):
         settings, etcd = args.settings, args.etcd
         self.endpoint = _endpoint(args)
         shared = args.host_settings or HostSettings(name)
-        specs = self._specs = NodeSpecs(settings, shared, args.pki, self.endpoint, etcd.endpoints, args.cloud)
+        specs = self._specs = NodeSpecs(
+            settings, shared, args.pki, self.endpoint, etcd.endpoints, args.cloud, args.machine_files
+        )
         secrets = specs.control_plane_secrets(etcd.ca_cert, etcd.client)
         self._control_planes = self._stage("control plane", settings.control_planes, secrets)
         self._workers = self._stage("worker", settings.workers, specs.worker_secrets())
@@ -217,7 +226,7 @@ class KubeadmCluster(pulumi.ComponentResource):
         settings = [args.settings.model_dump(), {name: one.model_dump() for name, one in args.addons.items()}]
         machines = [(args.machines[name].generation, args.machines[name].offline) for name in named]
         revisions = [args.machines[name].revision for name in sorted(args.settings.control_planes)]
-        facts = [*revisions, self.endpoint]
+        facts = [*revisions, self.endpoint, args.machine_files]
         if args.settings.worker_pools:  # the salt keeps a password among them from being guessed
             facts += [
                 args.pki.salt,

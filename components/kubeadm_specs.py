@@ -28,6 +28,7 @@ class NodeSpecs:
     endpoint: pulumi.Output[str]
     etcd_endpoints: pulumi.Input[list[str]]
     cloud: pulumi.Input[CloudSpec] | None
+    machine_files: pulumi.Input[dict[str, str]]
 
     def spec(
         self, name: str, entry: Worker | WorkerPool, machine: Machine | None = None
@@ -40,6 +41,7 @@ class NodeSpecs:
             etcd_endpoints=self.etcd_endpoints if name in settings.control_planes else [],
             cloud=self.cloud,
             salt=self.pki.salt,
+            machine_files=self.machine_files,
         )
         place = {"node_name": node_name(machine), "address": machine.address} if machine else {}
         spec = pulumi.Output.all(facts, place).apply(

@@ -31,6 +31,9 @@ class Infrastructure:
     addons: Mapping[str, Addon] = field(default_factory=dict)
     cloud: pulumi.Input[CloudSpec] | None = None
     add_pool: AddPool | None = None
+    api_name: str | None = None  # for people: it is in the certificates and the kubeconfig
+    pool_images: Mapping[str, pulumi.Input[dict[str, str]]] = field(default_factory=dict)  # as `image`
+    files: pulumi.Input[dict[str, str]] = field(default_factory=dict)  # for every node, by path; not secret
 
 
 class MachineProvider(Protocol):

@@ -1,5 +1,6 @@
 """The commands through which Pulumi drives the agent. None has a `delete`: that would need the host alive."""
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar, cast, overload
@@ -97,6 +98,31 @@ def _for_staging(
             lambda known: encode(rules.for_downloads(*known))
         )
     return found
+
+
+def write_files(
+    parent: pulumi.Resource,
+    name: str,
+    login: pulumi.Output[Login],
+    files: pulumi.Output[dict[str, str]],
+    after: After,
+) -> remote.Command:
+    """On a host whose agent is never updated. The files all have one text, and their folders exist."""
+
+    def command(known: list[Any]) -> str:
+        copies = (f"cp $new {path}.new && chmod 644 {path}.new && mv {path}.new {path}" for path in known[1])
+        script = " && ".join(["new=$(mktemp) && cat >$new && test -s $new", *copies, "rm $new && sync"])
+        return str(known[0].as_root(f"sh -c {shlex.quote(script)}"))
+
+    connection: pulumi.Output[remote.ConnectionArgs] = pulumi.Output.secret(login.apply(_connection))
+    return remote.Command(
+        name,
+        connection=connection,
+        create=pulumi.Output.unsecret(pulumi.Output.all(login, files).apply(command)),
+        stdin=files.apply(lambda known: next(iter(known.values()))),
+        add_previous_output_in_env=False,
+        opts=_options(parent, after),
+    )
 
 
 class NodeSteps:

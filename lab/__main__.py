@@ -5,12 +5,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 import yaml
 
 from . import conformance, engine, network, running, smoke
+from .aws import control
 from .hosts import Host
 from .layout import CHECKOUT
 from .running import LabError
@@ -81,17 +82,31 @@ def down() -> None:
     running.down()
 
 
+def _for_the_simulated_account(stack_file: Path, endpoint: str) -> dict[str, Any]:
+    """It gets a VPC of the stack's id, and the stack loses its account's id and its image's."""
+    config: dict[str, Any] = yaml.safe_load(stack_file.read_bytes())["config"]
+    for aws in (block for key, block in config.items() if key.rpartition(":")[2] == "aws" and block):
+        aws.pop("accountId", None)
+        (aws.get("image") or {}).pop("id", None)
+        if vpc := aws.get("vpc"):
+            region = aws.get("region") or config["aws:region"]
+            control.add_vpc(vpc["id"], aws.get("vpcCidr", "10.0.0.0/16"), region, endpoint=endpoint)
+    return config
+
+
 @app.command()
 def preview(stack: Annotated[str, typer.Argument()] = "dev") -> None:
-    """Previews Pulumi.STACK.yaml against a simulated, empty AWS account. Needs no root."""
+    """Previews Pulumi.STACK.yaml, or a file, against a simulated, empty AWS account. Needs no root."""
     from .aws.api import serving
 
-    if not (stack_file := CHECKOUT / f"Pulumi.{stack}.yaml").exists():
+    stack_file = Path(stack) if stack.endswith(".yaml") else CHECKOUT / f"Pulumi.{stack}.yaml"
+    if not stack_file.exists():
         raise LabError(f"there is no {stack_file.name}")
+    stack = stack_file.stem.removeprefix("Pulumi.")
     with tempfile.TemporaryDirectory() as folder, serving() as endpoint:
         env = engine.environment(Path(folder, "home"), aws_endpoint=endpoint)
         project = engine.Project.create(Path(folder, "project"), stack, env)
-        project.write_config(yaml.safe_load(stack_file.read_bytes())["config"])
+        project.write_config(_for_the_simulated_account(stack_file, endpoint))
         project.run("preview", echo=True)
 
 
@@ -120,9 +135,9 @@ def kill(host: str) -> None:
     """Powers a host off. On lab-aws, terminates its instance."""
     found = _host(host)
     if running.current_stack() == "lab-aws":
-        _become(
-            [sys.executable, "-c", "import sys, lab.aws.control as aws; aws.terminate(sys.argv[1])", host]
-        )
+        with network.entered():
+            control.terminate(host)
+        return
     found.kill()
 
 

@@ -123,6 +123,7 @@ def on_aws() -> Config:
         "kubernetes": {
             **kubernetes(),
             "controlPlanes": {name: zones[name] for name in CONTROL_PLANES},
+            "shutdownDelaySeconds": 15,  # the simulated load balancer is quick, unless a drill slows it
             "workerPools": {"main": {"minSize": 2, "maxSize": 4}},
         },
     }

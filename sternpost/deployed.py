@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from .config.base import SECRET
 from .config.stack import Stack
 from .protocol.codec import digest
 from .protocol.spec import Json
@@ -23,6 +24,8 @@ class Deployed:
     cluster_id: str = ""
     format: int = 1
     addresses: dict[str, str] = field(default_factory=dict)  # those that the program gave, not the settings
+    pool_images: dict[str, dict[str, str]] = field(default_factory=dict)
+    hashed_keys: list[str] | None = None
 
     def address_of(self, name: str) -> str | None:
         return self.addresses.get(name) or _entries(self.settings).get(name, {}).get("address")
@@ -44,6 +47,15 @@ def _hosts(settings: Json) -> dict[str, Json]:
         for name, entry in _entries(settings).items()
         if entry.get("host")
     }
+
+
+def hashed_keys(before: Deployed, stack: Stack) -> list[str]:
+    """The SSH keys that are part of the machines' revisions, for good. The first release hashed them all."""
+    if before.hashed_keys is not None or not (stack.aws and before.settings):
+        return before.hashed_keys or []
+    aws = before.settings["aws"]
+    keys = aws["authorizedKeys"] if isinstance(aws, dict) else aws
+    return stack.aws.authorized_keys if SECRET in (keys, *keys) else list(keys)
 
 
 def successor(
@@ -73,4 +85,12 @@ def successor(
         for name, host in (before.former_hosts | _hosts(before.settings)).items()
         if name not in present
     }
-    return Deployed(settings, issued_at, issued_at + lifetime, tickets, former, before.image)
+    return Deployed(
+        settings,
+        issued_at,
+        issued_at + lifetime,
+        tickets,
+        former,
+        before.image,
+        hashed_keys=hashed_keys(before, stack),
+    )

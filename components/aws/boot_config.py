@@ -1,7 +1,7 @@
 """A machine's user data, and the revision that tells whether an instance was launched from it."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pulumi
@@ -22,6 +22,8 @@ class BootConfigArgs:
     hostname: str | None
     operator_key: pulumi.Input[str]  # public
     hardware: Mapping[str, pulumi.Input[object]]  # what else only a new instance can change
+    # Given these, the revision ignores `authorizedKeys`, which someone else must then keep in place.
+    hashed_keys: Sequence[str] | None = None
 
 
 class BootConfig(pulumi.ComponentResource):
@@ -32,12 +34,17 @@ class BootConfig(pulumi.ComponentResource):
         except ValueError as error:
             raise pulumi.RunError(f"{name}: {error}") from None
         super().__init__("sternpost:index:BootConfig", name, None, opts)
-        boot = pulumi.Output.all(args.settings, args.operator_key).apply(
-            lambda known: user_data.first_boot(args.aws, known[0], args.hostname, known[1])
-        )
-        self.revision: pulumi.Output[str] = pulumi.Output.all(boot, dict(args.hardware)).apply(
-            lambda known: user_data.revision(*known)
-        )
+
+        def boot_with(keys: Sequence[str] | None) -> pulumi.Output[user_data.Boot]:
+            aws = args.aws if keys is None else args.aws.model_copy(update={"authorized_keys": list(keys)})
+            return pulumi.Output.all(args.settings, args.operator_key).apply(
+                lambda known: user_data.first_boot(aws, known[0], args.hostname, known[1])
+            )
+
+        boot = boot_with(None)
+        self.revision: pulumi.Output[str] = pulumi.Output.all(
+            boot_with(args.hashed_keys), dict(args.hardware)
+        ).apply(lambda known: user_data.revision(*known))
         self.user_data_base64: pulumi.Output[str] = pulumi.Output.all(boot, self.revision).apply(
             lambda known: base64.b64encode(user_data.render(*known).encode()).decode()
         )

@@ -7,7 +7,7 @@ import pulumi
 import pulumi_aws as aws
 import pulumi_tls as tls
 
-from sternpost.config.aws import Volume
+from sternpost.config.aws import Attached, Volume
 from sternpost.protocol.boot import LAUNCH_HOOK, BootSettings
 from sternpost.render.aws import policies
 from sternpost.render.aws.policies import Statement
@@ -40,6 +40,7 @@ class DurableNodeArgs:
     metadata_hops: int = 1
     instance_tags: Mapping[str, str] = field(default_factory=dict)
     depends_on: Sequence[pulumi.Resource] = ()
+    attached: Attached = field(default_factory=Attached)
 
 
 class DurableNode(pulumi.ComponentResource):
@@ -52,7 +53,7 @@ class DurableNode(pulumi.ComponentResource):
         interface = aws.ec2.NetworkInterface(
             f"{name}-interface",
             subnet_id=args.subnet_id,
-            security_groups=args.security_groups,
+            security_groups=[*args.security_groups, *args.attached.security_groups],
             tags=tags,
             opts=child,
         )
@@ -81,15 +82,16 @@ class DurableNode(pulumi.ComponentResource):
             LaunchArgs(
                 fleet,
                 settings,
-                statements=pulumi.Output.all(settings, args.permissions).apply(
-                    lambda known: self._statements(*known)
-                ),
+                statements=pulumi.Output.all(
+                    settings, args.permissions, volume.kms_key_id if volume else None
+                ).apply(lambda known: self._statements(*known)),
                 instance_types=[args.instance_type],
                 root_volume_gib=args.root_volume_gib,
                 interface={"network_interface_id": interface.id, "delete_on_termination": "false"},
                 tags={**args.instance_tags, **own_tag},
                 hostname=args.hostname,
                 metadata_hops=args.metadata_hops,
+                policy_arns=args.attached.policies,
             ),
             parent=self,
         )
@@ -121,11 +123,13 @@ class DurableNode(pulumi.ComponentResource):
             opts=pulumi.ResourceOptions(parent=self, protect=self._args.protect_volume),
         )
 
-    def _statements(self, settings: BootSettings, permissions: list[Statement]) -> list[Statement]:
+    def _statements(
+        self, settings: BootSettings, permissions: list[Statement], key: str | None
+    ) -> list[Statement]:
         account = self._args.fleet.context.account
         statements = policies.durable_node(account, settings)
-        if self._args.volume:
-            statements += policies.own_volume(account, settings, self._args.volume.kms_key_id)
+        if self._args.volume:  # with the key that it really has: the account's default may be the customer's
+            statements += policies.own_volume(account, settings, key)
         return statements + permissions
 
     def _group(
@@ -157,16 +161,19 @@ class DurableNode(pulumi.ComponentResource):
                 }
             ],
             wait_for_capacity_timeout=f"{_BOOT_MINUTES}m",
-            # A launch fails for as long as the last group's instance holds the interface.
-            ignore_failed_scaling_activities=args.disposable,
+            # AWS tries again, as when a zone is short of capacity or the interface is still in use.
+            ignore_failed_scaling_activities=True,
             force_delete=True,
             tags=group_tags(tags),
             opts=pulumi.ResourceOptions(
                 parent=self,
                 depends_on=[*needs, *([balancer.listener] if balancer else [])],
                 delete_before_replace=True,
-                # Any change to them would replace the group, and so the instance, with no gate.
-                ignore_changes=[] if args.disposable else ["initialLifecycleHooks", "namePrefix"],
+                # Any change to the first two would replace the group, and so the instance, with no gate.
+                # The last matters only at its creation, and is not worth an update.
+                ignore_changes=[]
+                if args.disposable
+                else ["initialLifecycleHooks", "namePrefix", "ignoreFailedScalingActivities"],
             ),
         )
         return group

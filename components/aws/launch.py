@@ -7,6 +7,7 @@ import pulumi
 import pulumi_aws as aws
 
 from sternpost.protocol.boot import BootSettings
+from sternpost.protocol.codec import digest
 from sternpost.render.aws import policies
 
 from .boot_config import BootConfig, BootConfigArgs
@@ -23,6 +24,7 @@ class Fleet:
     image: pulumi.Output[dict[str, str]]
     operator_key: pulumi.Input[str]  # public
     routes: Sequence[pulumi.Resource]
+    hashed_keys: Sequence[str] | None = None  # see BootConfigArgs
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class LaunchArgs:
     metadata_hops: int = 1  # one keeps the role's credentials from pods that have a network of their own
     spot: bool = False
     after: Sequence[pulumi.Resource] = field(default_factory=list)
+    policy_arns: Sequence[str] = ()
 
 
 class Launch:
@@ -49,6 +52,7 @@ class Launch:
             f"{name}-role",
             name_prefix=name_prefix(name),
             assume_role_policy=policies.TRUST_EC2,
+            permissions_boundary=fleet.context.aws.permissions_boundary,
             tags=tags,
             opts=child,
         )
@@ -59,6 +63,12 @@ class Launch:
             policy=args.statements.apply(policies.document),
             opts=child,
         )
+        attached = [
+            aws.iam.RolePolicyAttachment(
+                f"{name}-policy-{digest(arn)}", role=role.name, policy_arn=arn, opts=child
+            )
+            for arn in sorted(set(args.policy_arns))
+        ]
         profile = aws.iam.InstanceProfile(
             f"{name}-profile", name_prefix=name_prefix(name), role=role.name, tags=tags, opts=child
         )
@@ -72,7 +82,14 @@ class Launch:
         }
         boot = BootConfig(
             f"{name}-boot",
-            BootConfigArgs(fleet.context.aws, args.settings, args.hostname, fleet.operator_key, hardware),
+            BootConfigArgs(
+                fleet.context.aws,
+                args.settings,
+                args.hostname,
+                fleet.operator_key,
+                hardware,
+                fleet.hashed_keys,
+            ),
             child,
         )
         root_disk = {
@@ -108,7 +125,7 @@ class Launch:
         self.template_id: pulumi.Output[str] = template.id
         self.template_version: pulumi.Output[str] = template.latest_version.apply(lambda n: str(int(n)))
         # What an instance needs before it can fetch the agent. Its group must wait for these.
-        self.needs: list[pulumi.Resource] = [policy, fleet.store.agent, *fleet.routes]
+        self.needs: list[pulumi.Resource] = [policy, *attached, fleet.store.agent, *fleet.routes]
 
 
 def group_tags(tags: Mapping[str, pulumi.Input[str]]) -> list[dict[str, object]]:

@@ -51,7 +51,10 @@ class LoadBalancer(pulumi.ComponentResource):
             # A replacement waits this long for its predecessor's network interface.
             deregistration_delay=15,
             connection_termination=True,
-            # Ten seconds to notice: less than an API server goes on serving after it is told to stop.
+            # An API server fails its check on purpose before it stops, and still serves what is open.
+            target_health_states=[{"enable_unhealthy_connection_termination": False}]
+            if args.health_path
+            else None,
             health_check={"interval": 5, "timeout": 4, "healthy_threshold": 2, "unhealthy_threshold": 2}
             | probe,
             tags=tags,
@@ -69,4 +72,23 @@ class LoadBalancer(pulumi.ComponentResource):
         self.target_group_arn: pulumi.Output[str] = targets.arn
         self.dns_name: pulumi.Output[str] = balancer.dns_name.apply(str.lower)
         self.endpoint = pulumi.Output.concat(self.dns_name, f":{args.port}")
+        self._balancer = balancer
         self.register_outputs({"endpoint": self.endpoint})
+
+    def add_name(self, name: str, zone_id: str) -> None:
+        target = {"name": self._balancer.dns_name, "zone_id": self._balancer.zone_id}
+        record = aws.route53.Record(
+            f"{self.pulumi_resource_name}-name",
+            zone_id=zone_id,
+            name=name,
+            type="A",
+            aliases=[{**target, "evaluate_target_health": False}],
+            opts=pulumi.ResourceOptions(parent=self),
+        )
+
+        def require_in_zone(whole: str) -> None:
+            # The provider adds the zone's name to one that lacks it.
+            if whole and whole.rstrip(".") != name:
+                raise pulumi.RunError(f"aws.apiName.name is not in its zone, and became {whole}; correct it")
+
+        record.fqdn.apply(require_in_zone)

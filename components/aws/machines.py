@@ -1,15 +1,15 @@
 """Everything in AWS that lies under a cluster. etcd and kubeadm then reach its machines like any others."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import pulumi
 import pulumi_aws as aws
 import pulumi_tls as tls
 
 from sternpost.config.aws import Aws
-from sternpost.config.hosts import Node
 from sternpost.config.kubernetes import Addon, Kubernetes
+from sternpost.config.kubernetes import WorkerPool as PoolSettings
 from sternpost.config.stack import Stack
 from sternpost.protocol.boot import cluster_tag, private_dns_name, token_parameter
 from sternpost.protocol.kubernetes import BALANCER_CHECK
@@ -17,9 +17,10 @@ from sternpost.protocol.spec import AwsSpec, Store
 from sternpost.remote.bundle import agent_bundle
 from sternpost.remote.login import Login
 from sternpost.render.aws import addons, policies
-from sternpost.render.aws.user_data import USER
+from sternpost.render.aws.user_data import USER, key_files
 
 from ..machine import Machine, NodeState
+from ..steps import write_files
 from .backup_bucket import BackupBucket, BackupBucketArgs
 from .boot_store import BootStore, BootStoreArgs
 from .context import AwsContext
@@ -38,6 +39,8 @@ from .worker_pool import WorkerPool, WorkerPoolArgs
 class AwsMachinesArgs:
     stack: Stack
     deployed_image: dict[str, str] | None = None  # `image` of the last run
+    deployed_pool_images: Mapping[str, dict[str, str]] = field(default_factory=dict)
+    hashed_keys: Sequence[str] | None = None  # see BootConfigArgs
 
 
 class AwsMachines(pulumi.ComponentResource):
@@ -49,14 +52,36 @@ class AwsMachines(pulumi.ComponentResource):
         settings = self._aws = stack.aws or Aws()
         child = self._child = pulumi.ResourceOptions(parent=self)
         context = self._context = AwsContext(stack.name, settings, _account(settings, self))
-        self._network = Network(stack.name, NetworkArgs(context, _zones(stack)), child)
+        self._network = Network(stack.name, NetworkArgs(context, stack.zones), child)
         self._firewall = SecurityGroups(
             stack.name, SecurityGroupsArgs(context, self._network, stack.etcd, stack.kubernetes), child
         )
         self._key = tls.PrivateKey(f"{stack.name}-ssh-key", algorithm="ED25519", opts=child)
         store = BootStore(f"{stack.name}-boot", BootStoreArgs(context, agent_bundle()), child)
         self.image = choose_image(settings.image, args.deployed_image, self)
-        self._fleet = Fleet(context, store, self.image, self._key.public_key_openssh, self._network.routes)
+        self._fleet = Fleet(
+            context, store, self.image, self._key.public_key_openssh, self._network.routes, args.hashed_keys
+        )
+        pools = stack.kubernetes.worker_pools if stack.kubernetes else {}
+        self._pool_settings = {name: _for_pool(settings, pool) for name, pool in pools.items()}
+        self.pool_images = {
+            name: choose_image(
+                self._pool_settings[name].image,
+                args.deployed_pool_images.get(name),
+                self,
+                f"kubernetes.workerPools.{name}.image",
+            )
+            for name, pool in pools.items()
+            if pool.image
+        }
+        #: By path. On Flatcar there is one more, which does no harm on another system.
+        self.key_files = self._key.public_key_openssh.apply(
+            lambda key: {
+                path: text
+                for one in (settings, *self._pool_settings.values())
+                for path, text in key_files(one, key).items()
+            }
+        )
         self._bastion = self._add_bastion() if settings.bastion else None
 
         self.machines: dict[str, Machine] = {}
@@ -67,20 +92,22 @@ class AwsMachines(pulumi.ComponentResource):
         self.backup_store: pulumi.Output[Store] = pulumi.Output.from_input(Store())
         self.api_endpoint: pulumi.Output[str] = pulumi.Output.from_input("")
         self.addons: dict[str, Addon] = {}
-        self._token_parameter: pulumi.Output[str] = pulumi.Output.from_input("")
+        self._token_parameter: pulumi.Input[str] = ""
+        self._target_group: pulumi.Input[str] = ""
         if stack.etcd.members:
             self._add_members()
         if stack.kubernetes:
             self._add_control_planes(stack.kubernetes)
-        self.aws_spec: pulumi.Output[AwsSpec] = self._token_parameter.apply(
-            lambda parameter: AwsSpec(context.account.region, settings.cloud_controller.enabled, parameter)
+        self.aws_spec = pulumi.Output.all(self._token_parameter, self._target_group).apply(
+            lambda known: AwsSpec(context.account.region, settings.cloud_controller.enabled, *known)
         )
         self.register_outputs({})
 
     def add_pool(self, name: str, state: NodeState, after: Sequence[pulumi.Resource]) -> WorkerPool:
         pools = self._stack.kubernetes.worker_pools if self._stack.kubernetes else {}
+        context = replace(self._context, aws=self._pool_settings[name])
         args = WorkerPoolArgs(
-            self._fleet,
+            replace(self._fleet, context=context, image=self.pool_images.get(name, self.image)),
             name,
             pools[name],
             self._network.private_subnets,
@@ -103,8 +130,14 @@ class AwsMachines(pulumi.ComponentResource):
             hostname="bastion",
             public=True,
             disposable=True,
+            attached=self._aws.attach.bastion,
         )
-        return DurableNode(f"{self._stack.name}-bastion", args, self._child)
+        bastion = DurableNode(f"{self._stack.name}-bastion", args, self._child)
+        # It has no spec to hold these. A later instance gets them in its user data.
+        login = self._login(bastion, bastion.public_address or bastion.address, None)
+        files = self._key.public_key_openssh.apply(lambda key: key_files(self._aws, key))
+        write_files(bastion, f"{self._stack.name}-bastion-keys", login, files, [bastion.group])
+        return bastion
 
     def _add_members(self) -> None:
         stack, settings, context = self._stack, self._aws, self._context
@@ -137,6 +170,7 @@ class AwsMachines(pulumi.ComponentResource):
                 protect_volume=stack.data_protection and not member.retired,
                 permissions=permissions,
                 load_balancer=balancer,
+                attached=settings.attach.etcd,
             )
             self._add_machine(args)
             self.etcd_names[name] = [f"{name}.{domain}", *shared_names]
@@ -156,7 +190,9 @@ class AwsMachines(pulumi.ComponentResource):
             protect=stack.data_protection,
         )
         balancer = LoadBalancer(f"{stack.name}-api", balancer_args, self._child)
-        self.api_endpoint = balancer.endpoint
+        self.api_endpoint, self._target_group = balancer.endpoint, balancer.target_group_arn
+        if own := settings.api_name:
+            balancer.add_name(own.name, own.zone_id)
         account = self._context.account
         self.addons = addons.presets(
             settings, stack.name, account.region, kubernetes.version, len(kubernetes.control_planes)
@@ -181,6 +217,7 @@ class AwsMachines(pulumi.ComponentResource):
                 metadata_hops=2 if settings.ebs_csi_driver.enabled else 1,
                 instance_tags={cluster_tag(stack.name): "owned"},
                 depends_on=token,
+                attached=settings.attach.control_plane,
             )
             self._add_machine(args)
 
@@ -218,13 +255,9 @@ class AwsMachines(pulumi.ComponentResource):
         return pulumi.Output.secret(parts.apply(lambda known: Login(user=USER, **known)))
 
 
-def _zones(stack: Stack) -> list[str]:
-    nodes: list[Node] = [*stack.etcd.members.values()]
-    zones: set[str] = set()
-    if stack.kubernetes:
-        nodes += stack.kubernetes.control_planes.values()
-        zones.update(zone for pool in stack.kubernetes.worker_pools.values() for zone in pool.zones)
-    return sorted(zones | {node.zone for node in nodes if node.zone})
+def _for_pool(settings: Aws, pool: PoolSettings) -> Aws:
+    image = pool.image.over(settings.image) if pool.image else settings.image
+    return settings.model_copy(update={"image": image, "tags": settings.tags | pool.tags})
 
 
 def _account(settings: Aws, parent: pulumi.Resource) -> policies.Account:

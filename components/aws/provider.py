@@ -3,7 +3,7 @@
 import pulumi
 
 from sternpost.config.stack import Stack
-from sternpost.deployed import Deployed
+from sternpost.deployed import Deployed, hashed_keys
 
 from ..provider import Infrastructure
 from .machines import AwsMachines, AwsMachinesArgs
@@ -15,7 +15,8 @@ class Ec2:
     ) -> Infrastructure:
         if not stack.aws:
             raise pulumi.RunError("the provider Ec2 needs a zone for each node of the stack file")
-        made = AwsMachines(name, AwsMachinesArgs(stack, deployed.image), opts)
+        args = AwsMachinesArgs(stack, deployed.image, deployed.pool_images, hashed_keys(deployed, stack))
+        made = AwsMachines(name, args, opts)
         outputs = {"etcdLoadBalancer": made.etcd_endpoint, "bastion": made.bastion_address}
         return Infrastructure(
             made.machines,
@@ -29,4 +30,7 @@ class Ec2:
             addons=made.addons,
             cloud=made.aws_spec,
             add_pool=made.add_pool,
+            api_name=stack.aws.api_name.name if stack.aws.api_name else None,
+            pool_images=made.pool_images,
+            files=made.key_files,
         )

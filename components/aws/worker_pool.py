@@ -44,13 +44,14 @@ class WorkerPool(pulumi.ComponentResource):
                 instance_types=pool.instance_types,
                 root_volume_gib=pool.root_volume_gib,
                 interface={
-                    "security_groups": args.security_groups,
+                    "security_groups": [*args.security_groups, *pool.attach.security_groups],
                     "associate_public_ip_address": "false",
                     "delete_on_termination": "true",
                 },
                 tags={cluster_tag(context.cluster): "owned"},
                 spot=pool.spot,
                 after=[record],
+                policy_arns=pool.attach.policies,
             ),
             parent=self,
         )
@@ -81,8 +82,8 @@ class WorkerPool(pulumi.ComponentResource):
             },
             # Rebalancing terminates workers without draining them.
             suspended_processes=["AZRebalance"],
-            # A group goes on to its next instance type when one has no capacity.
-            ignore_failed_scaling_activities=pool.spot or len(pool.instance_types) > 1,
+            # AWS tries again. The step that rolls the pool waits for its workers, and says what failed.
+            wait_for_capacity_timeout="0",
             force_delete=True,
             tags=group_tags(tags),
             opts=pulumi.ResourceOptions(parent=self, depends_on=launch.needs),

@@ -8,7 +8,13 @@ from .access.metadata import Metadata
 from .account import Cloud, Faults
 
 # Long enough that a booting host meets each, so that every run shows it retrying.
-USUAL_FAULTS = Faults(detach_seconds=8, credentials_late_seconds=6, routes_late_seconds=6)
+USUAL_FAULTS = Faults(
+    detach_seconds=8,
+    credentials_late_seconds=6,
+    routes_late_seconds=6,
+    register_seconds=10,
+    failed_launches=1,
+)
 
 
 def main() -> None:

@@ -18,6 +18,15 @@ class Faults:
     detach_seconds: float = 0  # how long a volume stays with a terminated instance
     credentials_late_seconds: float = 0  # from a host's first boot
     routes_late_seconds: float = 0  # likewise
+    register_seconds: float = 0  # until a load balancer sends anything to a new target
+    unhealthy_seconds: float = 0  # for which it still sends to one that has failed its checks
+    terminate_seconds: float = 0  # for which an instance that is ending holds its interface
+    relaunch_seconds: float = 2  # until a group tries a failed launch again
+    failed_launches: float = 0  # how many of each group's first launches fail
+
+
+# What AWS's documentation and its users report. See docs/lab.md.
+REPORTED = {"register_seconds": 180, "unhealthy_seconds": 25, "terminate_seconds": 60, "relaunch_seconds": 60}
 
 
 @dataclass
@@ -27,6 +36,7 @@ class Cloud:
     lock: threading.RLock = field(default_factory=threading.RLock)  # moto is not thread-safe
     host_names: dict[str, str] = field(default_factory=dict)  # by instance id, until the host is removed
     booted_at: dict[str, float] = field(default_factory=dict)  # by instance id
+    serving: set[str] = field(default_factory=set)  # the addresses of targets that pass their checks
     denials: list[str] = field(default_factory=list)
 
 

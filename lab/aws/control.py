@@ -35,6 +35,19 @@ def publish_image(os: str, *, endpoint: str = ENDPOINT) -> dict[str, str]:
     return dict(_order(endpoint, "publish_image", os=os, region=_order(endpoint, "region")))
 
 
+def withdraw_image(image_id: str, *, endpoint: str = ENDPOINT) -> None:
+    _order(endpoint, "withdraw_image", image_id=image_id, region=_order(endpoint, "region"))
+
+
+def set_quota(code: str, value: int, *, endpoint: str = ENDPOINT) -> None:
+    _order(endpoint, "set_quota", code=code, value=value, region=_order(endpoint, "region"))
+
+
+def add_vpc(vpc_id: str, cidr: str, region: str, *, endpoint: str = ENDPOINT) -> None:
+    """An empty one with this id, which no call to AWS can choose."""
+    _order(endpoint, "add_vpc", vpc_id=vpc_id, cidr=cidr, region=region)
+
+
 def terminate(host_name: str, *, endpoint: str = ENDPOINT) -> str:
     """Returns the instance's id at once. Its host goes, and its replacement comes, afterwards."""
     return str(_order(endpoint, "terminate", host_name=host_name))

@@ -2,10 +2,11 @@
 
 from dataclasses import asdict, replace
 from typing import Any
+from unittest import mock
 
 from . import account
 from .access import identity
-from .gaps import images
+from .gaps import images, limits
 
 
 class Orders:
@@ -18,6 +19,17 @@ class Orders:
 
     def publish_image(self, os: str, region: str) -> dict[str, str]:
         return images.publish(account.ec2_in(region), os)
+
+    def withdraw_image(self, image_id: str, region: str) -> None:
+        del account.ec2_in(region).amis[image_id]
+
+    def set_quota(self, code: str, value: int, region: str) -> None:
+        limits.quotas(account.ec2_in(region))[code] = value
+
+    def add_vpc(self, vpc_id: str, cidr: str, region: str) -> None:
+        ec2 = account.ec2_in(region)  # first, as it makes the region's default VPC
+        with mock.patch("moto.ec2.models.vpcs.random_vpc_id", lambda: vpc_id):
+            ec2.create_vpc(cidr)
 
     def terminate(self, host_name: str) -> str:
         instance = self._by_name()[host_name]

@@ -22,6 +22,12 @@ class Cloud(Protocol):
     def names_of_nodes(self, cluster: str) -> dict[str, set[str]]:
         """By a node's name, all names and addresses that the cloud has given to its machine."""
 
+    def wait_until_routed(self, kube: KubernetesSpec) -> None:
+        """Until the API's load balancer can send requests to this machine."""
+
+    def wait_for_other_targets(self, kube: KubernetesSpec) -> None:
+        """Until it sends requests to all other control planes."""
+
     def control_plane_chores(self) -> list[Callable[[], None]]: ...
 
     def pool_chores(self) -> list[Callable[[], None]]: ...

@@ -41,7 +41,8 @@ def sync_files(spec: Spec, is_due: Callable[[str], bool] = lambda _: True) -> li
     for path in present:
         if path not in ours | shared:
             _original_of(path).unlink(missing_ok=True)
-            if os.path.isfile(path):
+            # sshd or its tools would let in the keys of a copy in that folder.
+            if os.path.isfile(path) and Path(path).parent.name != "authorized_keys.d":
                 _copy(Path(path), _original_of(path))
         elif path in changed and not _is_of_ours(path, spec):
             hand_edits.keep(path)

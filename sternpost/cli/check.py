@@ -1,10 +1,13 @@
-"""`sternpost check`: validates a stack file offline."""
+"""`sternpost check`: validates a stack file."""
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from ..config.stack import Stack
 
 
 def check(
@@ -12,8 +15,11 @@ def check(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the config with defaults, without secrets.")
     ] = False,
+    account: Annotated[
+        bool, typer.Option("--account", help="Also ask AWS, read-only, whether it would refuse the stack.")
+    ] = False,
 ) -> None:
-    """Validate a stack file offline. Exits with 2 if it has mistakes."""
+    """Validate a stack file, offline unless --account is given. Exits with 2 if it has mistakes."""
     from ..config.load import ConfigError, load_file  # here, so that `--help` does not wait for pydantic
 
     try:
@@ -23,4 +29,20 @@ def check(
         raise typer.Exit(2) from None
     for warning in loaded.warnings:
         typer.echo(f"warning: {warning}", err=True)
+    if account:
+        _check_account(loaded.stack)
     typer.echo(json.dumps(loaded.normalized, indent=2) if as_json else f"{file} is valid.")
+
+
+def _check_account(stack: "Stack") -> None:
+    from ..aws import problems
+
+    found = (
+        list(problems(stack)) if stack.aws is not None else ["--account is for a stack on AWS; leave it out."]
+    )
+    if found:
+        typer.echo(
+            "\n  - ".join([f"The account has {len(found)} problem{'s' * (len(found) > 1)}:", *found]),
+            err=True,
+        )
+        raise typer.Exit(2)

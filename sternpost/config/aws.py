@@ -35,6 +35,19 @@ unit = matching(
     r"(?a)\w[\w:.@-]*\.(service|socket|timer|path|mount|automount|swap|target|slice)",
     "is not a unit's name; write one such as report.service",
 )
+policy_arn = matching(
+    r"arn:aws[a-z-]*:iam::(aws|[0-9]{12}):policy/[\w+=,.@/-]+",
+    "is not a policy's ARN; write one such as arn:aws:iam::111122223333:policy/NAME",
+)
+hosted_zone = matching(
+    "[A-Z0-9]{1,32}",
+    "is not a hosted zone's id; write one such as Z0123456789ABC",
+    lambda value: read.line(value).removeprefix("/hostedzone/"),
+)
+PolicyArn = Annotated[str, reading(policy_arn)]
+Tags = dict[Annotated[str, reading(tag_key, is_key=True)], Annotated[str, reading(tag_value)]]
+Os = Literal["debian-13", "ubuntu-24.04", "flatcar"]
+Architecture = Literal["amd64", "arm64"]
 Subnets = dict[Annotated[str, reading(read.zone, is_key=True)], Annotated[str, identifier("subnet")]]
 
 
@@ -49,13 +62,48 @@ class ExistingVpc(Model):
 class Image(Model):
     """The machines' image."""
 
-    os: Literal["debian-13", "ubuntu-24.04", "flatcar"] = Field(
-        "debian-13", description="The operating system."
-    )
-    architecture: Literal["amd64", "arm64"] = Field("amd64", description="The instance types must match it.")
+    os: Os = Field("debian-13", description="The operating system.")
+    architecture: Architecture = Field("amd64", description="The instance types must match it.")
     id: Annotated[str, identifier("ami")] | None = Field(
         None, description="Default: the newest at the first `pulumi up`, kept from then on."
     )
+
+
+class PoolImage(Model):
+    """A pool's own image."""
+
+    os: Os | None = Field(None, description="Default: that of `aws.image`.")
+    architecture: Architecture | None = Field(None, description="Default: that of `aws.image`.")
+    id: Annotated[str, identifier("ami")] | None = Field(
+        None, description="Default: the newest at the pool's first `pulumi up`, kept from then on."
+    )
+
+    def over(self, usual: Image) -> Image:
+        return Image(os=self.os or usual.os, architecture=self.architecture or usual.architecture, id=self.id)
+
+
+class Attached(Model):
+    """What the instances of one role get beside sternpost's own."""
+
+    policies: list[PolicyArn] = Field([], max_length=10, description="The ARNs of IAM policies.")
+    security_groups: list[Annotated[str, identifier("sg")]] = Field(
+        [], max_length=3, description="The ids of security groups. An interface takes five, with ours."
+    )
+
+
+class AttachedByRole(Model):
+    """Your own policies and security groups. A pool has its own `attach`."""
+
+    etcd: Attached = Field(Attached(), description="For the members.")
+    control_plane: Attached = Field(Attached(), description="For the control planes.")
+    bastion: Attached = Field(Attached(), description="For the bastion.")
+
+
+class ApiName(Model):
+    """A name for the API in a Route 53 zone of your own."""
+
+    name: Domain = Field(description="The whole name, such as api.example.com.")
+    zone_id: Annotated[str, reading(hosted_zone)] = Field(description="The id of the hosted zone.")
 
 
 class Volume(Model):
@@ -109,6 +157,9 @@ class Aws(Model):
     api_load_balancer: Literal["internal", "public"] = Field(
         "internal", description="Where the API is served."
     )
+    api_name: ApiName | None = Field(
+        None, description="A name for the API, in its certificates and the kubeconfig."
+    )
     etcd_load_balancer: bool = Field(False, description="Adds a load balancer for etcd's clients.")
     etcd_client_cidrs: list[Cidr] = Field(
         [], max_length=50, description="Who else may reach etcd's client port."
@@ -121,14 +172,14 @@ class Aws(Model):
     )
     etcd_volume: Volume = Field(Volume(), description="Each member's data volume.")
     authorized_keys: list[Line] = Field([], description="The SSH public keys of people who may log in.")
+    permissions_boundary: PolicyArn | None = Field(None, description="The policy that bounds every IAM role.")
+    attach: AttachedByRole = Field(AttachedByRole(), description="Your own policies and security groups.")
     extra_files: dict[Annotated[str, reading(read.absolute_path, is_key=True)], ExtraFile] = Field(
         {}, description="More files for the machines, by path."
     )
     extra_units: dict[Annotated[str, reading(unit, is_key=True)], Text] = Field(
         {}, description="More systemd units: each one's name and its text."
     )
-    tags: dict[Annotated[str, reading(tag_key, is_key=True)], Annotated[str, reading(tag_value)]] = Field(
-        {}, max_length=40, description="Tags for everything that is created."
-    )
+    tags: Tags = Field({}, max_length=40, description="Tags for everything that is created.")
     cloud_controller: AwsAddon = Field(AwsAddon(), description="The AWS cloud controller.")
     ebs_csi_driver: AwsAddon = Field(AwsAddon(), description="The EBS CSI driver.")

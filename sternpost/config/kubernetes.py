@@ -7,6 +7,7 @@ from pydantic import Discriminator, Field, Tag
 
 from ..protocol.kubernetes import names_the_api
 from . import values as read
+from .aws import Attached, PoolImage, Tags
 from .base import Model
 from .hosts import Node
 from .values import (
@@ -77,6 +78,15 @@ class WorkerPool(Model):
     root_volume_gib: int = Field(40, ge=8, le=16384, description="The size of each root volume.")
     labels: Labels = Field({}, description="The nodes' labels.")
     taints: list[Taint] = Field([], description="The nodes' taints.")
+    image: PoolImage | None = Field(None, description="Default: `aws.image`.")
+    tags: Tags = Field({}, max_length=20, description="Tags for its resources, over `aws.tags`.")
+    attach: Attached = Field(Attached(), description="Your own policies and security groups.")
+    kubelet: dict[str, Any] = Field(
+        {}, description="Fields of KubeletConfiguration, over `kubernetes.kubelet`."
+    )
+    containerd: Annotated[str, reading(read.toml)] = Field(
+        "", description="TOML, over `kubernetes.containerd`."
+    )
 
 
 class Addon(Model):
@@ -204,7 +214,8 @@ class Kubernetes(Model):
         15,
         ge=0,
         le=600,
-        description="How long a stopping API server still serves, for the load balancer to notice.",
+        description="How long a stopping API server still serves, for the load balancer to notice. "
+        "On AWS the default is 50.",
     )
 
     @property

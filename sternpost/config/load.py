@@ -20,6 +20,7 @@ from .stack import MAX_NAME_LENGTH, Stack
 __all__ = ["ConfigError", "Loaded", "load", "load_file", "load_program_config"]
 
 MAX_NODES = 1000
+AWS_SHUTDOWN_SECONDS = 50  # its load balancers are reported to send to a failing target for up to 40
 # The engine hands a program all its config in one environment variable, which Linux holds to 128 KiB.
 MAX_CONFIG_BYTES = 127 * 1024
 ROLES = [("etcd", "members"), ("kubernetes", "controlPlanes"), ("kubernetes", "workers")]
@@ -119,6 +120,9 @@ def _with_defaults(blocks: Blocks, stack_name: str) -> dict[str, Any]:
         values.setdefault("aws", {})
     if isinstance(aws := values.get("aws"), dict) and aws.get("region") is None:
         values["aws"] = {**aws, "region": blocks.provider_region}
+    kubernetes = values.get("kubernetes")
+    if "aws" in values and isinstance(kubernetes, dict) and kubernetes.get("shutdownDelaySeconds") is None:
+        values["kubernetes"] = {**kubernetes, "shutdownDelaySeconds": AWS_SHUTDOWN_SECONDS}
     return values
 
 

@@ -18,6 +18,7 @@ from .pki import Authority
 FREE_FORM = re.compile(
     r"etcd\.extraArgs\.|mirrors\.|files\..+\.content$"
     r"|kubernetes\.(containerd$|(extraArgs|kubelet|kubeProxy|audit\.policy)\.)"
+    r"|kubernetes\.workerPools\.[^.]+\.(containerd$|kubelet\.)"
     r"|kubernetes\.(network|addons\.[^.]+)\.(values\.|(manifest|url|repository)$)"
     r"|aws\.(extraFiles\..+\.content$|(extraUnits|cloudController\.values|ebsCsiDriver\.values)\.)"
 )

@@ -64,6 +64,12 @@ class Stack(Model):
     alerts: Alerts = Field(Alerts(), description="How the cluster calls for help.")
 
     @property
+    def zones(self) -> list[str]:
+        pools = self.kubernetes.worker_pools.values() if self.kubernetes else ()
+        named = {node.zone for node in self.nodes.values() if node.zone}
+        return sorted(named | {zone for pool in pools for zone in pool.zones})
+
+    @property
     def nodes(self) -> dict[str, Node]:
         """By name. A member and a Kubernetes node of one name are one machine."""
         kubernetes = self.kubernetes.control_planes | self.kubernetes.workers if self.kubernetes else {}

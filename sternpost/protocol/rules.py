@@ -1,7 +1,9 @@
 """Pure rules that the program, the report and the hosts must apply alike."""
 
 import base64
+import time
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from urllib.parse import urlsplit
 
 from .codec import digest
@@ -19,6 +21,11 @@ FILE_SECRET, DOWNLOAD_SECRET = "file-", "login-"
 
 def quorum(voters: int) -> int:
     return voters // 2 + 1
+
+
+def is_ending(moment: str | None) -> bool:
+    """Of a time as AWS writes it."""
+    return bool(moment and datetime.fromisoformat(moment).timestamp() - time.time() < EXPIRY_SECONDS)
 
 
 def revision(spec: Spec, machine_revision: str) -> str:

@@ -78,6 +78,7 @@ class AwsSpec:
     region: str
     cloud_controller: bool
     token_parameter: str = ""  # where control planes publish the pools' join token
+    target_group: str = ""  # of the API's load balancer
 
 
 CloudSpec = AwsSpec  # what a provider tells its nodes of their cloud
@@ -104,6 +105,7 @@ class KubernetesSpec:
     upgrade_args: list[str] = field(default_factory=list)
     certifies_kubelets: bool = False
     patience: int = 1
+    shutdown_seconds: int = 0  # for which the old API server still runs
     virtual_ip: str = ""  # the address that the control planes hold among themselves
 
 

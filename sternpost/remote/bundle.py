@@ -17,7 +17,7 @@ from pathlib import Path
 FOLDER = Path(".sternpost")
 _PACKAGE = Path(__file__).resolve().parent.parent
 _LIBRARIES = ("botocore", "dateutil", "jmespath", "urllib3", "yaml")
-_SERVICES = ("autoscaling", "ec2", "s3", "ssm", "sts")
+_SERVICES = ("autoscaling", "ec2", "elbv2", "s3", "ssm", "sts")
 _MAIN = b"""import gc
 import os
 import sys

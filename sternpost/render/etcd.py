@@ -77,6 +77,7 @@ def member(
     own_store: Store | None = None,
     own_disk: bool = False,
     salt: str = "",
+    machine_files: dict[str, str] | None = None,
 ) -> Spec:
     assert settings.version
     program = programs.etcd(host_settings.mirrors, settings.version)
@@ -128,4 +129,4 @@ def member(
             metrics_address=settings.metrics_address,
         ),
     )
-    return placed.add_to(spec, in_place(host_settings), salt)
+    return placed.add_to(spec, in_place(host_settings), salt, machine_files or {})

@@ -1,5 +1,9 @@
 """A user's settings over ours."""
 
+import tomllib
+
+import tomli_w
+
 from ..protocol.spec import Json
 
 
@@ -11,3 +15,7 @@ def deep_merge(ours: Json, theirs: Json) -> Json:
         if isinstance(value, dict) and isinstance(ours.get(key), dict)
     }
     return ours | theirs | both
+
+
+def merge_toml(ours: str, theirs: str) -> str:
+    return tomli_w.dumps(deep_merge(tomllib.loads(ours), tomllib.loads(theirs))) if theirs else ours

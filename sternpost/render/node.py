@@ -1,7 +1,7 @@
 """The spec of a control plane, a worker or a pool's workers."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import yaml
 from cryptography import x509
@@ -13,6 +13,7 @@ from ..protocol.kubernetes import CONTROL_PLANE_ROLE, NAME_LABEL, POOL_LABEL
 from ..protocol.spec import CloudSpec, File, Json, KubernetesSpec, SecretFile, Spec
 from . import containerd, kubeadm, placed, programs, registries, units, virtual_ip
 from .host_settings import HostSettings
+from .merging import deep_merge, merge_toml
 
 _DROP_INS = paths.KUBE_CONFIG / "kubelet.conf.d"
 # kubeadm would give every node the first one's choice, so kubelet's unit makes this link on each.
@@ -34,6 +35,7 @@ class ClusterFacts:
     etcd_endpoints: list[str]
     cloud: CloudSpec | None = None
     salt: str = field(default="", repr=False)  # for the fingerprints of secret files
+    machine_files: dict[str, str] = field(default_factory=dict)  # the provider's, by path
 
 
 def ca_hash(certificate: str) -> str:
@@ -136,6 +138,18 @@ def in_place(host_settings: HostSettings, is_control_plane: bool) -> list[placed
     ]
 
 
+def _for_pool(
+    shared: HostSettings, settings: Kubernetes, pool: WorkerPool
+) -> tuple[HostSettings, Kubernetes]:
+    if pool.image and pool.image.os:
+        shared = replace(shared, is_flatcar=pool.image.os == "flatcar")
+    own = {
+        "kubelet": deep_merge(settings.kubelet, pool.kubelet),
+        "containerd": merge_toml(settings.containerd, pool.containerd),
+    }
+    return shared, settings.model_copy(update=own)
+
+
 def node(
     host_settings: HostSettings,
     settings: Kubernetes,
@@ -147,6 +161,8 @@ def node(
     address: str = "",
 ) -> Spec:
     """A worker's names no other node, so that adding or removing one touches no other."""
+    if isinstance(entry, WorkerPool):
+        host_settings, settings = _for_pool(host_settings, settings, entry)
     is_control_plane, extra = isinstance(entry, ControlPlane), settings.extra_args
     files, secrets = (
         _node_files(host_settings, settings, facts),
@@ -183,6 +199,7 @@ def node(
             join_args=extra.control_plane_join if is_control_plane else extra.join,
             drain_seconds=settings.rollout.drain_timeout_seconds,
             health_seconds=settings.rollout.health_timeout_seconds,
+            shutdown_seconds=settings.shutdown_delay_seconds,
             has_network=settings.network != "none",
             init_args=extra.init if is_control_plane else [],
             etcd_endpoints=facts.etcd_endpoints if is_control_plane else [],
@@ -195,4 +212,4 @@ def node(
             virtual_ip=held,
         ),
     )
-    return placed.add_to(spec, in_place(host_settings, is_control_plane), facts.salt)
+    return placed.add_to(spec, in_place(host_settings, is_control_plane), facts.salt, facts.machine_files)

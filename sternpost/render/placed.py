@@ -58,13 +58,13 @@ def secrets(placed: Iterable[Placed]) -> dict[str, str]:
     return {one.secret_name: one.text for one in placed if one.is_secret}
 
 
-def add_to(spec: Spec, placed: Iterable[Placed], salt: str) -> Spec:
+def add_to(spec: Spec, placed: Iterable[Placed], salt: str, machine_files: dict[str, str]) -> Spec:
     """For a secret the spec holds a fingerprint, so that a preview shows that it changes.
 
     Each version of it has a source of its own, from which a gated step copies it and a rollback can.
     """
     files, places, in_place = dict(spec.files), dict(spec.secrets), {}
-    for one in placed:
+    for one in [*placed, *(Placed(path, text) for path, text in machine_files.items())]:
         text, mode, source = one.text, 0o644, ""
         if one.is_secret:
             fingerprint = hmac.digest(salt.encode(), f"{one.path} {text}".encode(), "sha256").hex()[:16]

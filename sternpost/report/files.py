@@ -1,17 +1,13 @@
 """Units and config files as text diffs, each once however many nodes get it."""
 
-import base64
 import difflib
-import json
 from collections import defaultdict
 from collections.abc import Iterator
-
-import yaml
 
 from ..protocol import paths
 from ..protocol.redaction import redact
 from ..protocol.spec import Spec
-from .boot import recorded_spec
+from .boot import files_at_first_boot, recorded_spec
 from .model import FileChange
 from .nodes import Node
 from .preview import State, Step
@@ -27,28 +23,13 @@ def _of_record(state: State) -> Files | None:
     return _of_spec(recorded_spec(state))
 
 
-def _of_user_data(state: State) -> Files | None:
-    try:
-        text = base64.b64decode(state.inputs["userData"], validate=True).decode()
-        if text.startswith("#cloud-config"):
-            return {file["path"]: file["content"] for file in yaml.safe_load(text)["write_files"]}
-        ignition = json.loads(text)
-        units = {unit["name"]: unit.get("contents", "") for unit in ignition["systemd"]["units"]}
-        return {f"/etc/systemd/system/{name}": content for name, content in units.items()} | {
-            file["path"]: base64.b64decode(file["contents"]["source"].partition(",")[2]).decode()
-            for file in ignition["storage"]["files"]
-        }
-    except (KeyError, ValueError, yaml.YAMLError):  # secret, or not known yet
-        return None
-
-
 def _versions(nodes: list[Node], changes: list[Step]) -> Iterator[tuple[str, Files | None, Files | None]]:
     for node in nodes:
         before, after = node.specs()
         yield node.name, _of_spec(before), _of_spec(after)
     for step in (step for step in changes if step.component in ("DurableNode", "WorkerPool")):
         if step.type.endswith(":LaunchTemplate"):
-            yield step.parent_name, _of_user_data(step.old_state), _of_user_data(step.new_state)
+            yield step.parent_name, files_at_first_boot(step.old_state), files_at_first_boot(step.new_state)
         elif step.component == "WorkerPool" and step.short_name == "record":
             yield step.parent_name, _of_record(step.old_state), _of_record(step.new_state)
 

@@ -24,6 +24,7 @@ _BOOT_RECORDS = ("Parameter", "BucketObjectv2")  # only a new instance reads the
 _UPDATED_QUIETLY = ("LaunchTemplate", "Volume", "Record")
 # A group ends no instance for a new template: a gated step does that.
 _QUIET_INPUTS = {"tags", "tagsAll", "launchTemplate", "mixedInstancesPolicy", "minSize", "maxSize"}
+_QUIET_INPUTS |= {"ignoreFailedScalingActivities", "waitForCapacityTimeout"}  # only the provider reads these
 
 
 def of_resources(changes: list[Step], known_commands: set[str]) -> Iterator[Finding]:
@@ -47,6 +48,8 @@ def _judge(step: Step, goes_with_its_component: bool) -> Judgement:
         return None
     if step.is_command and step.component == "Addons":
         return _addon(step)
+    if step.is_command and (step.component, step.short_name) == ("DurableNode", "keys"):
+        return None  # see access.py
     is_ours = step.component not in ("", "Cluster")  # there, a provider of the user's puts its resources
     if package == "tls" and is_ours:
         return _key(step, goes_with_its_component)

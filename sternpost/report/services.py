@@ -34,7 +34,7 @@ _SETTINGS = {
     "etcd": "etcd.version etcd.extraArgs etcd.quotaMib etcd.compactionRetention etcd.metricsAddress",
     API_SERVER: "kubernetes.version kubernetes.imageRepository kubernetes.extraArgs.apiServer"
     " kubernetes.certSans kubernetes.audit kubernetes.shutdownDelaySeconds etcd.externalEndpoints"
-    " kubernetes.rollout.patience kubernetes.endpoint",
+    " kubernetes.rollout.patience kubernetes.endpoint aws.apiName.name",
     "kube-controller-manager": "kubernetes.version kubernetes.imageRepository"
     " kubernetes.extraArgs.controllerManager kubernetes.rollout.patience",
     "kube-scheduler": "kubernetes.version kubernetes.imageRepository kubernetes.extraArgs.scheduler"

@@ -17,6 +17,7 @@ from components.aws import machines as aws_machines
 from components.aws.network import subnet_ranges
 from components.machine import NodeState
 from sternpost.config.stack import Stack
+from sternpost.deployed import Deployed, successor
 from sternpost.remote.bundle import Bundle
 
 # pulumi_aws warns of its own deprecated classes when it is imported.
@@ -93,13 +94,15 @@ class Declared:
         return {self.requests[each].name for each in direct}.union(*map(self.waits_for, direct))
 
 
-def declare(settings, deployed_image=None):
+def declare(settings, deployed_image=None, hashed_keys=None):
     stack = Stack.model_validate({"name": "prod", **settings})
     results = {}
 
     @pulumi.runtime.test
     def program():
-        made = aws_machines.AwsMachines("prod", aws_machines.AwsMachinesArgs(stack, deployed_image))
+        made = aws_machines.AwsMachines(
+            "prod", aws_machines.AwsMachinesArgs(stack, deployed_image, hashed_keys=hashed_keys)
+        )
         secrets = {"node.key": pulumi.Output.secret("PRIVATE node")}
         gates = {name: pulumi.CustomResource("test:index:Gate", f"{name}-gate") for name in made.machines}
         for name, gate in gates.items():
@@ -133,12 +136,12 @@ def declare(settings, deployed_image=None):
         return pool.submit(run).result()
 
 
-def alone(deployed_image=None, **aws):
+def alone(deployed_image=None, hashed_keys=None, **aws):
     """etcd alone, in the user's own network."""
     vpc = {"id": "vpc-1", "privateSubnets": {ZONES["a"]: "subnet-1"}}
     members = {"etcd-a": {"zone": ZONES["a"]}}
     settings = {"dataProtection": False, "etcd": {"members": members}}
-    return declare(settings | {"aws": {"vpc": vpc, "bastion": False, **aws}}, deployed_image)
+    return declare(settings | {"aws": {"vpc": vpc, "bastion": False, **aws}}, deployed_image, hashed_keys)
 
 
 @pytest.fixture(scope="module")
@@ -242,7 +245,7 @@ def test_the_users_tags_are_on_everything_that_takes_tags(full):
         each.type.split(":")[-1] for each in full.requests.values() if "platform" not in str(each.object)
     }
     assert {kind for kind in untagged if not kind.startswith("Bucket") or kind == "Bucket"} == {
-        *("Gate", "PrivateKey", "Record", "RolePolicy", "RouteTableAssociation")
+        *("Command", "Gate", "PrivateKey", "Record", "RolePolicy", "RouteTableAssociation")
     }
 
 
@@ -280,3 +283,44 @@ def test_refusals(aws, message):
 
 def test_a_zones_subnets_depend_on_its_letter_alone():
     assert subnet_ranges("10.0.0.0/16", "eu-west-1c") == ("10.0.32.0/20", "10.0.160.0/20")
+
+
+def test_keys_are_in_user_data_but_only_the_first_releases_are_in_a_revision():
+    def revision(keys, hashed):
+        return alone(hashed_keys=hashed, authorizedKeys=keys).results["revision"]
+
+    first_release = revision(["key one"], None)
+    assert first_release == revision(["key two"], ["key one"]) != revision(["key two"], None)
+    template = alone(hashed_keys=[], authorizedKeys=["key two"]).all("LaunchTemplate")["prod-etcd-a-template"]
+    assert b"key two" in base64.b64decode(template.inputs["userData"])
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        (Deployed(), []),
+        (Deployed({"aws": {"authorizedKeys": ["old"]}}), ["old"]),
+        (Deployed({"aws": {"authorizedKeys": ["[secret]"]}}), ["new"]),
+        (Deployed({"aws": {"authorizedKeys": ["old"]}}, hashed_keys=["oldest"]), ["oldest"]),
+        (Deployed({"aws": {"authorizedKeys": ["old"]}}, hashed_keys=[]), []),
+    ],
+)
+def test_which_keys_stay_in_the_revisions(record, expected):
+    stack = Stack.model_validate({"name": "prod", **FULL, "aws": {"authorizedKeys": ["new"]}})
+    assert successor(record, stack, {}, 0).hashed_keys == expected
+
+
+def test_every_role_is_bounded_and_only_its_own_attachments_reach_it():
+    boundary, extra = (f"arn:aws:iam::111122223333:policy/{name}" for name in ("boundary", "extra"))
+    attach = {"etcd": {"policies": [extra], "securityGroups": ["sg-0own"]}}
+    declared = declare(FULL | {"aws": FULL["aws"] | {"permissionsBoundary": boundary, "attach": attach}})
+    assert {role.inputs["permissionsBoundary"] for role in declared.all("Role").values()} == {boundary}
+    attached = sorted(one.inputs["role"] for one in declared.all("RolePolicyAttachment").values())
+    interfaces = declared.all("NetworkInterface")
+    assert attached == ["prod-etcd-a-role", "prod-etcd-b-role"]
+    assert [
+        name for name, one in sorted(interfaces.items()) if "sg-0own" in one.inputs["securityGroups"]
+    ] == [
+        "prod-etcd-a-interface",
+        "prod-etcd-b-interface",
+    ]

@@ -172,6 +172,10 @@ ON_AWS = [
     ({"kubernetes.workerPools.cp-a": {}}, f"has the name of {CP}"),
     ({"kubernetes.controlPlanes.bastion": {"zone": "eu-west-1a"}}, "kept for the bastion"),
     ({f"{POOL}.minSize": 7}, "minSize 7 is above"),
+    (
+        {"aws.tags.team": "a", "kubernetes.workerPools.main.tags.Team": "b"},
+        "differs from another only in case",
+    ),
     ({f"{A}.instanceType": "m7g.large"}, "m7g.large cannot run aws.image.architecture amd64"),
     ({"aws.etcdVolume.iops": 16000}, "is over 500 for each GiB"),
     ({"aws.etcdVolume.throughput": 1000}, "is over a quarter"),

@@ -12,7 +12,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from lab.aws import account, control, gaps, server
-from lab.aws.gaps import groups, lifecycle
+from lab.aws.gaps import lifecycle
 from lab.aws.world import World, boot, commands
 
 ZONES = ("eu-west-1a", "eu-west-1b")
@@ -164,13 +164,12 @@ def simulated(folder):
         lab.commands.append(" ".join(map(str, command)))
         return real_run(*command) if command[0] == "cp" else f"/dev/loop{len(lab.commands)}"
 
-    cloud = account.Cloud(has_hosts=True)
+    cloud = account.Cloud(has_hosts=True, faults=account.Faults(relaunch_seconds=0))
     with (
         gaps.closed(),
         mock.patch.object(commands, "run", run),
         mock.patch.object(boot, "create", lambda *given: FakeHost(lab, *given)),
         mock.patch.object(boot, "InstanceHost", lambda name: lab.hosts[name]),
-        mock.patch.object(groups, "RETRY_SECONDS", 0),
         mock.patch.object(lifecycle, "NOTICE_SECONDS", 0),
     ):
         api = server.listen("127.0.0.1", 0, server.Api(cloud))

@@ -4,6 +4,7 @@ from unittest import mock
 import pytest
 
 from lab.aws import control
+from lab.aws.account import Faults
 from lab.aws.world import balancers, boot
 from tests.lab_parts.aws_account import HOOK, ZONES, refused, simulated
 
@@ -202,7 +203,7 @@ def test_a_public_load_balancer_sees_a_private_host_as_its_nat_gateway(lab):
     )
 
     def public_side():
-        [balancer] = balancers.wanted().values()
+        [balancer] = balancers.wanted(Faults()).values()
         return balancer.listeners.partition("frontend public")[2]
 
     assert f"reject if {{ src {node.address} }}" in public_side()

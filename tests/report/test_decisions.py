@@ -25,6 +25,7 @@ JUDGED_BY_CODE = {
     "protection/host_keys.py": ["ssh.knownHostsFile", *under([*NODES, "ssh.bastion"], "hostKey")],
     "protection/audit.py": ["kubernetes.audit.policy"],
     "protection/certificates.py": ["pki.renewBeforeDays", "kubernetes.certSans"],
+    "protection/pools.py": under("kubernetes.workerPools.*", "kubelet containerd"),
     "access.py": under("aws", "adminCidrs etcdClientCidrs bastion authorizedKeys"),
     "capacity.py": [
         *under(NODES[1:], "offline taints.effect"),
@@ -67,14 +68,18 @@ NOT_JUDGED = {
         *under("logins.*", "username password caCert"),
         *under("ssh", "user port privateKey bastion.host bastion.port bastion.user bastion.privateKey"),
         *under("etcd", "backup.s3.region externalTls.caCert externalTls.clientCert externalTls.clientKey"),
-        *under("aws", "domain etcdLoadBalancer nat vpc.privateSubnets vpc.publicSubnets"),
+        *under(
+            "aws",
+            "apiName.name apiName.zoneId domain etcdLoadBalancer nat vpc.privateSubnets vpc.publicSubnets",
+        ),
         *under("proxy", "url noProxy"),
         "kubernetes.imageRepository",
     ],
     "it is a version, a size, a pace or a label": [
         *under(NODES, "instanceType generation"),
         *under(NODES[1:], "zone labels taints.key taints.value"),
-        *under("kubernetes.workerPools.*", "instanceTypes spot zones rootVolumeGib labels"),
+        *under("kubernetes.workerPools.*", "instanceTypes spot zones rootVolumeGib labels tags"),
+        *under("kubernetes.workerPools.*.image", "os architecture id"),
         *under("kubernetes.workerPools.*.taints", "key value"),
         *under("etcd", "version quotaMib compactionRetention members.*.offline"),
         *under("kubernetes", "version shutdownDelaySeconds"),

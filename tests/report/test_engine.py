@@ -169,7 +169,10 @@ def test_the_first_releases_state_on_aws_is_the_before_of_ranges_pools_and_roles
     with saved.restore(Path(__file__).parents[1] / "saved/lab-aws", tmp_path) as project:
         report = edited(project, changes)
     widened = [one for one in report.findings if one.protection]
-    assert [one.subject for one in widened] == [f"lab-aws-{name}-role" for name in CONTROL_PLANES]
+    members = [f"etcd-{letter}" for letter in "abc"]  # they gain the use of their volumes' key
+    assert [one.subject for one in widened] == [
+        f"lab-aws-{name}-role" for name in (*CONTROL_PLANES, *members)
+    ]
     assert "ec2:CreateSecurityGroup" in " ".join(widened[0].details)
     assert "shut out of SSH and the API: `203.0.113.1/32`" in markdown(report)
     assert "No node is left that can run pods" in markdown(report)

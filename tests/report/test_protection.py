@@ -27,6 +27,18 @@ PAIRS = [
     ("dataProtection", True, False),
     ("aws.accountId", "123456789012", None),
     ("aws.apiLoadBalancer", "internal", "public"),
+    ("aws.permissionsBoundary", "arn:one", None),
+    *(
+        (f"{owner}.{key}", ["one"], ["one", "two"])
+        for owner in (
+            "aws.attach.etcd",
+            "aws.attach.controlPlane",
+            "aws.attach.bastion",
+            "kubernetes.workerPools.main.attach",
+        )
+        for key in ("policies", "securityGroups")
+    ),
+    ("kubernetes.workerPools.main.kubelet.readOnlyPort", 0, 10255),
     ("aws.ebsCsiDriver.enabled", False, True),
     ("aws.ebsCsiDriver.repository", None, HTTP),
     ("aws.cloudController.repository", HTTPS, HTTP),
@@ -137,7 +149,7 @@ CONTAINERD = [
 
 
 def moved(key, before, after):
-    stack = AWS if key.startswith("aws.") else HOSTS
+    stack = AWS if key.startswith(("aws.", "kubernetes.workerPools.")) else HOSTS
     return report_of({key: after}, {key: before}, stack)
 
 

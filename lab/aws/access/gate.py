@@ -29,6 +29,8 @@ def _unauthorised(instance: Any, region: str, needed: list[policy.Need]) -> str 
     for need in needed:
         if reason := policy.refusal(policies, need, context):
             return f"{role.name} is not authorized to perform: {need.action} on {need.resource} {reason}"
+        if role.permissions_boundary_arn and policy.refusal(identity.boundary_of(role), need, context):
+            return f"{role.name} is not authorized to perform: {need.action} by its permissions boundary"
     return None
 
 

@@ -70,6 +70,14 @@ def policies_of(role: Any) -> list[dict[str, Any]]:
     return [json.loads(document) for document in documents]
 
 
+def boundary_of(role: Any) -> list[dict[str, Any]]:
+    """Empty if it has none."""
+    policy = account.iam().managed_policies.get(role.permissions_boundary_arn)
+    return (
+        [json.loads(version.document) for version in policy.versions if version.is_default] if policy else []
+    )
+
+
 def context_of(instance: Any, role: Any, region: str) -> Context:
     arn = f"arn:aws:ec2:{instance.region_name}:{account.ACCOUNT}:instance/{instance.id}"
     return {

@@ -11,6 +11,7 @@ from werkzeug.wrappers import Request
 
 from .. import account
 from ..account import ACCOUNT
+from ..gaps import limits
 from .policy import Need, NotUnderstood
 
 # Action -> the parameters that name its resources.
@@ -94,7 +95,7 @@ def _ec2(request: Request, region: str) -> list[Need]:
         arn = f"arn:aws:ec2:{region}:{ACCOUNT}:{_EC2_KINDS[one.split('-')[0]]}/{one}"
         needs.append(Need(f"ec2:{action}", arn, context))
     volume = ec2.volumes.get(request.values.get("VolumeId"))
-    if action == "AttachVolume" and volume and volume.kms_key_id not in (None, ec2.default_kms_key_id):
+    if action == "AttachVolume" and volume and limits.is_customers(ec2, volume.kms_key_id):
         # EBS asks for a grant on a customer's key in the name of whoever attaches.
         via = {"kms:GrantIsForAWSResource": "true", "kms:ViaService": f"ec2.{region}.amazonaws.com"}
         needs.append(Need("kms:CreateGrant", volume.kms_key_id, via))
@@ -180,9 +181,16 @@ def _sts(request: Request, _: str) -> list[Need]:
     return []
 
 
+def _balancing(request: Request, _: str) -> list[Need]:
+    if not (action := request.values.get("Action", "")).startswith("Describe"):
+        raise NotUnderstood(f"the lab does not know how elasticloadbalancing:{action} is authorised")
+    return [Need(f"elasticloadbalancing:{action}")]
+
+
 _SERVICES: dict[str, Callable[[Any, str], list[Need]]] = {
     "autoscaling": _autoscaling,
     "ec2": _ec2,
+    "elasticloadbalancing": _balancing,
     "s3": _s3,
     "ssm": _ssm,
     "sts": _sts,

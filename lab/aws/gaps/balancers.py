@@ -1,10 +1,12 @@
-"""A load balancer has an interface, which gives it its addresses and its place in security groups."""
+"""A load balancer has an interface, for its addresses and security groups, and takes time over a target."""
 
+import time
 from typing import Any
 
 from moto.elbv2.exceptions import DuplicateLoadBalancerName, ELBClientError
-from moto.elbv2.models import ELBv2Backend
+from moto.elbv2.models import ELBv2Backend, FakeTargetGroup
 
+from .. import account
 from .amending import Method, amends
 
 
@@ -47,3 +49,24 @@ def delete_load_balancer(original: Method, elb: Any, arn: str) -> None:
             raise ELBClientError("OperationNotPermitted", f"{arn} has deletion protection enabled")
         elb.ec2_backend.delete_network_interface(balancer.interface.id)
     original(elb, arn)
+
+
+def judge_targets(cloud: account.Cloud) -> None:
+    addresses = {one.id: one.private_ip for one in account.instances("running")}
+    for group in (group for elb in account.balancing() for group in elb.target_groups.values()):
+        since = getattr(group, "known_since", {})
+        group.known_since = {name: since.get(name, time.monotonic()) for name in group.targets}
+        before, group.states = getattr(group, "states", {}), {}
+        for name, known_since in group.known_since.items():
+            is_young = time.monotonic() - known_since < cloud.faults.register_seconds
+            is_serving = addresses.get(name, name) in cloud.serving or not cloud.has_hosts
+            is_new = is_young and before.get(name, "initial") == "initial"
+            group.states[name] = "initial" if is_new else "healthy" if is_serving else "unhealthy"
+
+
+@amends(FakeTargetGroup)
+def health_for(original: Method, group: Any, target: dict[str, Any], ec2: Any) -> Any:
+    health = original(group, target, ec2)
+    if target["Id"] in group.targets:
+        health.status = getattr(group, "states", {}).get(target["Id"], "initial")
+    return health

@@ -14,7 +14,6 @@ from .. import account
 from . import instances, lifecycle
 from .amending import Method, amends
 
-RETRY_SECONDS = 2
 DELETING = "Delete in progress"
 # moto drops or alters these, which the provider would report as drift.
 KEPT_AS_GIVEN = (
@@ -216,8 +215,10 @@ def launch_instances(cloud: account.Cloud) -> None:
             continue
         while len(_staying(group)) < group.desired_capacity and group.retry_at <= time.monotonic():
             try:
+                if len(group.activities) < cloud.faults.failed_launches:
+                    raise EC2ClientError("InsufficientInstanceCapacity", "There is no capacity at the moment")
                 lifecycle.proceed(cloud, _launch(group))
             except EC2ClientError as error:
                 lifecycle.record(group, "Failed", f"{error.message}. Launching EC2 instance failed.")
-                group.retry_at = time.monotonic() + RETRY_SECONDS
+                group.retry_at = time.monotonic() + cloud.faults.relaunch_seconds
                 break

@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import time
 from typing import Any
 
 from moto.ec2.exceptions import EC2ClientError
@@ -10,7 +11,7 @@ from moto.ec2.models.instances import Instance, InstanceState
 from moto.ec2.models.launch_templates import LaunchTemplate
 
 from .. import account
-from . import volumes
+from . import images, limits, volumes
 from .amending import Method, amends
 
 Json = dict[str, Any]
@@ -89,9 +90,11 @@ def _take_interface(ec2: Any, data: Json, zone: str, subnet: Any) -> Any:
 def launch(version: Any, instance_type: str, zone: str, subnet: Any, group_tags: dict[str, str]) -> Any:
     ec2, data = version.template.ec2_backend, version.data
     check_template(ec2, data, instance_type)
+    mappings = data.get("BlockDeviceMappings", [])
+    limits.check_launch(ec2, instance_type, any(one.get("Ebs", {}).get("Encrypted") for one in mappings))
     interface = _take_interface(ec2, data, zone, subnet)
     disks: dict[str, Json] = {ec2.amis[data["ImageId"]].root_device_name: {}}
-    disks |= {one["DeviceName"]: one["Ebs"] for one in data.get("BlockDeviceMappings", []) if "Ebs" in one}
+    disks |= {one["DeviceName"]: one["Ebs"] for one in mappings if "Ebs" in one}
     tags = {
         one["ResourceType"]: {tag["Key"]: tag.get("Value", "") for tag in one.get("Tags", [])}
         for one in data.get("TagSpecifications", [])
@@ -120,6 +123,7 @@ def launch(version: Any, instance_type: str, zone: str, subnet: Any, group_tags:
     interface.public_ip_auto_assign = auto_assigned
     instance.security_groups = list(interface._group_set)
     instance.iam_instance_profile = _profile(data)
+    instance.system = images.system_of(ec2.amis[data["ImageId"]])  # its image may be withdrawn later
     return instance
 
 
@@ -135,6 +139,9 @@ def finish_terminations(cloud: account.Cloud) -> None:
     for instance in account.instances("shutting-down"):
         if instance.id in cloud.host_names:
             continue  # its host still holds the address and the disks
+        ends_at = vars(instance).setdefault("ends_at", time.monotonic() + cloud.faults.terminate_seconds)
+        if time.monotonic() < ends_at:
+            continue
         instance._state = InstanceState("terminated", 48)
         volumes.release_from(instance)
         for index, interface in instance.nics.items():

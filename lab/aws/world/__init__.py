@@ -32,11 +32,12 @@ class World:
         with self.cloud.lock:
             gaps.advance(self.cloud)
             wanted_machines = self.machines.wanted()
-            wanted_balancers = balancers.wanted()
+            wanted_balancers = balancers.wanted(self.cloud.faults)
             wanted_disks = disks.wanted()
             names = dns.hosts_file()
         self._attempt(lambda: dns.publish(self.dns_file, names))
         self._attempt(lambda: self.balancers.follow(wanted_balancers))
+        self.cloud.serving = self.balancers.healthy()
         self._attempt(lambda: self.disks.follow(wanted_disks))
         self._attempt(lambda: self.machines.follow(wanted_machines))
 

@@ -18,6 +18,7 @@ from . import commands, firewall
 # The prefix makes each a secondary address, so the operator's calls to it still come from the gateway's.
 PRIVATE_PREFIX, PUBLIC_PREFIX = (IPv4Network(one).prefixlen for one in (NETWORK, PUBLIC_NETWORK))
 
+_RUNNING = "2"  # in haproxy's list of servers
 _PREAMBLE = """\
 global
   stats socket {socket} level admin expose-fd listeners
@@ -43,7 +44,7 @@ class Balancer:
     listeners: str
 
 
-def wanted() -> dict[str, Balancer]:
+def wanted(faults: account.Faults) -> dict[str, Balancer]:
     """By private address."""
     found = {}
     for elb in account.balancing():
@@ -51,7 +52,7 @@ def wanted() -> dict[str, Balancer]:
             private, public = balancer.interface.private_ip_address, balancer.interface.public_ip
             addresses = [f"{private}/{PRIVATE_PREFIX}", *([f"{public}/{PUBLIC_PREFIX}"] if public else [])]
             sections = [
-                _listener(balancer, int(listener.port), elb.target_groups[arn])
+                _listener(balancer, int(listener.port), elb.target_groups[arn], faults)
                 for listener in balancer.listeners.values()
                 for arn in elb._get_target_group_arns_from(listener.default_actions[0].data)[:1]
             ]
@@ -73,6 +74,7 @@ def _targets(balancer: Any, group: Any) -> list[tuple[str, int]]:
     targets = [
         (interface.private_ip_address, int(target["Port"]))
         for target in group.targets.values()
+        if group.states[target["Id"]] != "initial"
         if (interface := interfaces.get(target["Id"])) and interface.availability_zone in zones
     ]
     egress = _permits(balancer, "egress")
@@ -92,7 +94,7 @@ def _front(name: str, address: str, port: int, admitted: list[str], refused: lis
     ]
 
 
-def _listener(balancer: Any, port: int, group: Any) -> str:
+def _listener(balancer: Any, port: int, group: Any, faults: account.Faults) -> str:
     interface, targets = balancer.interface, _targets(balancer, group)
     ingress = [permit for permit in _permits(balancer, "ingress") if permit.covers_port(port)]
     ranges = [permit.peer for permit in ingress]
@@ -113,15 +115,24 @@ def _listener(balancer: Any, port: int, group: Any) -> str:
         f"  server {address}-{target_port} {address}:{target_port} source {interface.private_ip_address}"
         for address, target_port in targets
     ]
-    lines += [f"backend every-{port}", *servers, f"backend healthy-{port}", *_health_check(group), *servers]
+    lines += [
+        f"backend every-{port}",
+        *servers,
+        f"backend healthy-{port}",
+        *_health_check(group, faults),
+        *servers,
+    ]
     return "\n".join(lines) + "\n"
 
 
-def _health_check(group: Any) -> list[str]:
+def _health_check(group: Any, faults: account.Faults) -> list[str]:
+    lag = round(faults.unhealthy_seconds / int(group.health_check_interval_seconds))
     options = (
         f"check inter {group.health_check_interval_seconds}s"
-        f" rise {group.healthy_threshold_count} fall {group.unhealthy_threshold_count}"
+        f" rise {group.healthy_threshold_count} fall {int(group.unhealthy_threshold_count) + lag}"
     )
+    if group.attributes.get("target_health_state.unhealthy.connection_termination.enabled") != "false":
+        options += " on-marked-down shutdown-sessions"
     if group.health_check_port != "traffic-port":
         options += f" port {group.health_check_port}"
     if group.health_check_protocol == "HTTPS":
@@ -161,6 +172,12 @@ class Balancers:
             if self.serving.get(name) != text:
                 self.serving[name] = text
                 self._start(name, text)
+
+    def healthy(self) -> set[str]:
+        """The addresses of the targets that pass their checks."""
+        states = (_ask(self.folder / f"lb-{name}.sock", "show servers state") for name in self.serving)
+        rows = [row for text in states for row in map(str.split, text.splitlines()) if len(row) > 5]
+        return {row[4] for row in rows if row[1].startswith("healthy-") and row[5] == _RUNNING}
 
     def _start(self, name: str, listeners: str) -> None:
         """A new process takes over the listening sockets, while the old one serves its last clients."""

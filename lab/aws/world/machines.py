@@ -8,7 +8,7 @@ from typing import Any
 
 from ...hosts import HostSpec
 from .. import account
-from ..gaps import groups, images, instances, lifecycle, network
+from ..gaps import groups, instances, lifecycle, network
 from . import boot, firewall
 from .disks import Disks
 
@@ -77,7 +77,7 @@ class Machines:
         interface = instance.nics[0]
         private_name = network.private_name(interface)
         age = time.monotonic() - self.cloud.booted_at.get(instance.id, time.monotonic())
-        system = images.system_of(instance.ec2_backend.amis[instance.image_id])
+        system = instance.system
         return Wanted(
             HostSpec(
                 name=self.cloud.host_names[instance.id],

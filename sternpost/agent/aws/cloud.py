@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from ...protocol.spec import KubernetesSpec
 from ..kube import spreading
-from . import instance, pool_files, pools
+from . import balancer, images, instance, pool_files, pools
 
 
 def identity() -> instance.Identity:
@@ -14,12 +15,20 @@ def names_of_nodes(cluster: str) -> dict[str, set[str]]:
     return instance.names_of_nodes(cluster)
 
 
+def wait_until_routed(kube: KubernetesSpec) -> None:
+    balancer.wait_until_routed(kube)
+
+
+def wait_for_other_targets(kube: KubernetesSpec) -> None:
+    balancer.wait_for_others(kube)
+
+
 def _spread_volume_controller() -> None:
     spreading.rebalance("ebs-csi-controller")
 
 
 def control_plane_chores() -> list[Callable[[], None]]:
-    return [pools.publish_token, pools.tend, _spread_volume_controller]
+    return [pools.publish_token, pools.tend, _spread_volume_controller, images.complain_of_ending]
 
 
 def pool_chores() -> list[Callable[[], None]]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ...protocol.boot import LAUNCH_HOOK, cluster_tag, private_dns_name
 from ...protocol.errors import StepError
 from ...protocol.progress import wait_for
+from ...protocol.spec import Json
 from .clients import client
 
 _FILTER_LIMIT = 200
@@ -100,8 +101,8 @@ def gone(instance_ids: Iterable[str]) -> set[str]:
     return set(asked) - present
 
 
-def names_of_nodes(cluster: str) -> dict[str, set[str]]:
-    """Only in this VPC: another may have a cluster of the same name, and the same addresses."""
+def of_cluster(cluster: str) -> list[Json]:
+    """Its Kubernetes nodes. Only in this VPC: another may have a cluster of the same name."""
     me = identity()
     filters = [
         {"Name": "tag-key", "Values": [cluster_tag(cluster)]},
@@ -111,8 +112,12 @@ def names_of_nodes(cluster: str) -> dict[str, set[str]]:
         pages = ec2.get_paginator("describe_instances").paginate(Filters=filters)
         found = list(pages.search("Reservations[].Instances[]"))
     own_vpc = {each["VpcId"] for each in found if each["InstanceId"] == me.instance_id}
-    names = {}
-    for each in (each for each in found if each["VpcId"] in own_vpc):
+    return [each for each in found if each["VpcId"] in own_vpc]
+
+
+def names_of_nodes(cluster: str) -> dict[str, set[str]]:
+    me, names = identity(), {}
+    for each in of_cluster(cluster):
         node = private_dns_name(each["PrivateIpAddress"], me.region)
         given = [each.get(key) for key in _NAME_FIELDS]
         for interface in each.get("NetworkInterfaces", []):
@@ -130,6 +135,14 @@ def group_instances(group_name: str) -> tuple[int, set[str]]:
     group = listed["AutoScalingGroups"][0]
     staying = {each["InstanceId"] for each in group["Instances"] if not _is_leaving(each["LifecycleState"])}
     return group["DesiredCapacity"], staying
+
+
+def launch_failure(group_name: str) -> str:
+    """Why the last thing that the group tried failed, if it did."""
+    with client("autoscaling", identity().region) as autoscaling:
+        found = autoscaling.describe_scaling_activities(AutoScalingGroupName=group_name, MaxRecords=1)
+    last: Json = next(iter(found["Activities"]), {})
+    return str(last.get("StatusMessage", "")) if last.get("StatusCode") in ("Failed", "Cancelled") else ""
 
 
 def _is_leaving(lifecycle_state: str) -> bool:

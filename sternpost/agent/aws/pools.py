@@ -74,7 +74,8 @@ def _whole(pool: Pool, without: set[str], spare: int = 0) -> list[list[Json]]:
     ]
     healthy = [one for one in members if api.is_node_healthy(one, has_network)]
     if len(healthy) < desired - spare:
-        raise StepError(f"{len(healthy)} of {desired - spare} are Ready")
+        why = instance.launch_failure(pool.group) if len(instances) < desired else ""
+        raise StepError("; ".join(filter(None, [f"{len(healthy)} of {desired - spare} are Ready", why])))
     return [members]
 
 

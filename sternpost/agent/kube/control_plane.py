@@ -95,6 +95,8 @@ def ensure(may_init: bool) -> Move:
     virtual_ip.start(spec)
     if move == "join" and not _is_joinable(spec):
         move = "revive"
+    if move != "join" and (provider := cloud.of(kube)):  # kubeadm gives the endpoint only a minute
+        provider.wait_until_routed(kube)
     if move == "init":
         with lock.held(etcd, spec.name, "init"):
             if next_move() == "init":

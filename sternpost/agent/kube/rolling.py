@@ -12,7 +12,7 @@ from ...protocol.kubernetes import CONTROL_PLANE_ROLE
 from ...protocol.progress import say, wait_for
 from ...protocol.spec import Spec
 from ...protocol.versions import refuse_unsafe_step
-from .. import hand_edits, install, lock, state
+from .. import cloud, hand_edits, install, lock, state
 from ..system import run, write_file
 from . import (
     api,
@@ -48,6 +48,9 @@ def require_others(node_name: str) -> bool:
 def gate(node_name: str, seconds: float = 60) -> None:
     what = f"the other API servers to be healthy before that of {node_name} stops"
     wait_for(what, lambda: require_others(node_name), seconds)
+    if provider := cloud.of(kube := api.settings(state.staged("kubernetes"))):
+        provider.wait_for_other_targets(kube)
+        wait_for(what, lambda: require_others(node_name), seconds)  # that may have taken minutes
 
 
 @contextlib.contextmanager

@@ -183,7 +183,10 @@ def wait_until_serving(spec: Spec) -> None:
             _require_alive(component, port)
         return True
 
-    wait_for(f"the control plane on {spec.name} to serve", serves, api.settings(spec).health_seconds)
+    kube = api.settings(spec)
+    wait_for(
+        f"the control plane on {spec.name} to serve", serves, kube.health_seconds + kube.shutdown_seconds
+    )
 
 
 def wait_until_adopted(spec: Spec) -> None:

@@ -114,13 +114,19 @@ def architecture(stack: Stack) -> Iterator[Finding]:
             types["aws", "instanceTypes", "controlPlane"] = aws.instance_types.control_plane
     if types and aws.bastion:
         types["aws", "instanceTypes", "bastion"] = aws.instance_types.bastion
+    yield from _wrong_architecture(types, ("aws", "image", "architecture"), aws.image.architecture)
     for key, pool in _pools(stack).items():
-        types |= {(*key, "instanceTypes", str(index)): each for index, each in enumerate(pool.instance_types)}
-    is_arm = aws.image.architecture == "arm64"
+        types = {(*key, "instanceTypes", str(index)): each for index, each in enumerate(pool.instance_types)}
+        own = pool.image and pool.image.architecture
+        source = (*(key if own else ("aws",)), "image", "architecture")
+        yield from _wrong_architecture(types, source, own or aws.image.architecture)
+
+
+def _wrong_architecture(types: dict[Key, str], source: Key, architecture: str) -> Iterator[Finding]:
+    is_arm = architecture == "arm64"
     for key, each in types.items():
         if known(each) and bool(GRAVITON.match(each)) != is_arm:
-            fix = f"; choose a type such as {'t4g' if is_arm else 't3'}.medium"
-            yield key, "cannot run", ("aws", "image", "architecture"), fix
+            yield key, "cannot run", source, f"; choose a type such as {'t4g' if is_arm else 't3'}.medium"
 
 
 def volume(stack: Stack) -> Iterator[Finding]:
@@ -137,11 +143,24 @@ def volume(stack: Stack) -> Iterator[Finding]:
             yield (*key, "throughput"), "is over a quarter of", (*key, "iops"), "; lower it, or raise that"
 
 
+def pool_tags(stack: Stack) -> Iterator[Finding]:
+    for key, pool in _pools(stack).items() if stack.aws else ():
+        assert stack.aws
+        with contextlib.suppress(UnknownValue):
+            merged = {*stack.aws.tags, *pool.tags}
+            if pool.tags and len(merged) > 40:
+                yield (*key, "tags"), "are over 40 with aws.tags; remove some"
+            elif pool.tags and len({one.lower() for one in merged}) < len(merged):
+                yield (*key, "tags"), "has a key that differs from another only in case; spell them alike"
+
+
 def something_to_serve(stack: Stack) -> Iterator[Finding]:
     if (aws := stack.aws) is None:
         return
     if aws.etcd_load_balancer and not stack.etcd.members:
         yield ("aws", "etcdLoadBalancer"), "needs etcd.members; remove it"
+    if aws.api_name is not None and stack.kubernetes is None:
+        yield ("aws", "apiName"), "needs the kubernetes block; add that, or remove it"
     for name, addon in (("cloudController", aws.cloud_controller), ("ebsCsiDriver", aws.ebs_csi_driver)):
         if stack.kubernetes is None and addon.enabled:
             yield ("aws", name, "enabled"), "needs the kubernetes block; add that, or remove it"
@@ -171,6 +190,7 @@ CHECKS = [
     names,
     architecture,
     volume,
+    pool_tags,
     something_to_serve,
     authorized_keys,
     no_secret_in_user_data,

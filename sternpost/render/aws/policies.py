@@ -132,8 +132,9 @@ def _literal(text: str) -> str:
 def control_plane(account: Account, boot_bucket: str, cluster: str, aws: Aws) -> list[Statement]:
     return [
         _allow("ssm PutParameter", account.parameter(token_parameter(boot_bucket))),
-        _allow("ec2 DescribeInstances", "*"),
-        _allow("autoscaling DescribeAutoScalingGroups", "*"),
+        _allow("ec2 DescribeImages DescribeInstances", "*"),
+        _allow("autoscaling DescribeAutoScalingGroups DescribeScalingActivities", "*"),
+        _allow("elasticloadbalancing DescribeTargetHealth", "*"),
         _allow(
             "autoscaling TerminateInstanceInAutoScalingGroup",
             _groups(account),

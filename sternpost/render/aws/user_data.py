@@ -35,6 +35,17 @@ class Boot:
     units: dict[str, str]
 
 
+def _keys(aws: Aws, operator_key: str) -> list[str]:
+    return sorted({key.strip() for key in [operator_key, *aws.authorized_keys]})
+
+
+def key_files(aws: Aws, operator_key: str) -> dict[str, str]:
+    """By path, the files that the first boot gives these keys, to be kept up to date in place."""
+    names = ["authorized_keys", *(["authorized_keys.d/ignition"] if aws.image.os == "flatcar" else [])]
+    text = "".join(f"{key}\n" for key in _keys(aws, operator_key))
+    return {f"/home/{USER}/.ssh/{name}": text for name in names}
+
+
 def first_boot(aws: Aws, settings: BootSettings, hostname: str | None, operator_key: str) -> Boot:
     here = files(__package__)
     own = {
@@ -45,7 +56,7 @@ def first_boot(aws: Aws, settings: BootSettings, hostname: str | None, operator_
     return Boot(
         os=aws.image.os,
         hostname=hostname,
-        authorized_keys=sorted({key.strip() for key in [operator_key, *aws.authorized_keys]}),
+        authorized_keys=_keys(aws, operator_key),
         files=extra | own,
         units=aws.extra_units | {_UNIT: (here / _UNIT).read_text()},
     )

@@ -3,12 +3,20 @@
 from ..model import Finding
 from ..nodes import Node
 from ..settings import Edit
-from . import alerts, audit, certificates, host_keys, members, stores
+from . import alerts, audit, certificates, host_keys, members, pools, stores
 from .program_rules import PROGRAM_RULES
 from .stack_rules import STACK_RULES
 
 RULES = [*STACK_RULES, *PROGRAM_RULES]
-_JUDGES = (stores.judge, members.judge, host_keys.judge, audit.judge, certificates.judge, alerts.judge)
+_JUDGES = (
+    stores.judge,
+    members.judge,
+    host_keys.judge,
+    audit.judge,
+    certificates.judge,
+    alerts.judge,
+    pools.judge,
+)
 
 
 def weakened(edit: Edit, nodes: list[Node]) -> list[Finding]:

@@ -14,6 +14,10 @@ _DOWNLOADS = (
     "aws.ebsCsiDriver.repository",
 )
 _CHARTS = ("kubernetes.network.repository", "kubernetes.addons.*.repository")  # a new one has no before
+_ATTACHED = [
+    *(f"aws.attach.{role}" for role in ("etcd", "controlPlane", "bastion")),
+    "kubernetes.workerPools.*.attach",
+]
 _PLAIN_DOWNLOAD = "What the cluster runs is downloaded without TLS, so it can be swapped on the way."
 
 STACK_RULES = [
@@ -94,7 +98,26 @@ STACK_RULES = [
         goes.turned_on,
         "The hosts trust the cluster's CA for every site, so whoever has its key can pose as any of them.",
     ),
+    Rule(
+        "aws.permissionsBoundary",
+        "",
+        lambda before, _: bool(before),
+        "The IAM roles lose their permissions boundary, or get one that may allow more.",
+    ),
+    *(
+        Rule(f"{key}.policies", [], goes.gains_items, "An IAM role gains a policy of yours.")
+        for key in _ATTACHED
+    ),
     # Exposure
+    *(
+        Rule(
+            f"{key}.securityGroups",
+            [],
+            goes.gains_items,
+            "Instances admit whatever another security group does.",
+        )
+        for key in _ATTACHED
+    ),
     Rule(
         "aws.apiLoadBalancer",
         "internal",
