@@ -59,7 +59,7 @@ def sync_files(spec: Spec, is_due: Callable[[str], bool] = lambda _: True) -> li
 
 
 def written(role: Role) -> set[str]:
-    """The files that were put in place. The first release kept no such list."""
+    """The files that were put in place."""
     return set((read_file(state.folder(role) / "files") or "").splitlines())
 
 

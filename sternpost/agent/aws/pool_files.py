@@ -70,22 +70,17 @@ def fetch_if_asked() -> None:
     node_name = local_node.name(running)
     metadata = (api.get("node", node_name, user=api.KUBELET) or {}).get("metadata", {})
     annotations = metadata.get("annotations", {})
-    if (
-        annotations.get(_ASKED) in (None, metadata.get("labels", {}).get(FILES_LABEL))
-        or _FAILED in annotations
-    ):
+    asked = annotations.get(_ASKED)
+    if asked in (None, metadata.get("labels", {}).get(FILES_LABEL)) or _FAILED in annotations:
         return
     try:
         spec, secrets = records.read(BootSettings.read())
-        if (rules.revision(spec, ""), rules.files_revision(spec)) != (
-            rules.revision(running, ""),
-            annotations[_ASKED],
-        ):
+        if rules.files_revision(spec) != asked or rules.revision(spec, "") != rules.revision(running, ""):
             raise StepError("its pool's record has changed again; run `pulumi up`")
         say("taking the pool's new files")
         staging.stage_with_secrets(spec, secrets)
         worker.apply()
-        answer: Json = {"labels": {FILES_LABEL: rules.files_revision(spec)}}
+        answer: Json = {"labels": {FILES_LABEL: asked}}
     except (StepError, OSError) as error:
         # Its label still names the old files, so a revert would not ask again.
         state.save_staged(running)

@@ -97,7 +97,9 @@ def _install_chart(name: str, addon: Addon, folder: Path, waits: bool) -> None:
     # A killed helm leaves its release pending, and then refuses to touch it.
     pending = f"owner=helm,name={name},status in (pending-install,pending-upgrade,pending-rollback)"
     api.kubectl("delete", "secrets", place, f"--selector={pending}")
-    options = ["--install", "--create-namespace", *["--wait"] * waits, _deadline(), "--values=-"]
+    options = ["--install", "--create-namespace", _deadline(), "--values=-"]
+    if waits:
+        options.append("--wait")
     if not _helm("version", "--short").startswith("v3."):
         # As for manifests: or a field that someone once set by hand would fail every later upgrade.
         options += ["--server-side=true", "--force-conflicts"]
