@@ -82,6 +82,21 @@ def test_no_mistake_and_no_warning(edits):
     assert load(edited(HOSTS, edits), "test").warnings == []
 
 
+@pytest.mark.parametrize(
+    ("edits", "expected"),
+    [
+        (
+            {"kubernetes.workers": GONE, "kubernetes.controlPlanes.cp-a.noSchedule": True},
+            "set a control plane's noSchedule to false",
+        ),
+        (SECOND | {"kubernetes.endpoint": "192.0.2.21"}, "is the address of cp-a"),
+    ],
+)
+def test_a_shape_that_works_badly_gets_a_warning(edits, expected):
+    [warning] = load(edited(HOSTS, edits), "test").warnings
+    assert expected in warning
+
+
 def test_a_server_is_one_however_it_is_typed():
     loaded = load(edited(HOSTS, {("logins", "https://Registry.Example.test:443/"): LOGIN}), "test")
     assert list(loaded.stack.logins) == ["registry.example.test"] and "open-sesame" not in str(
