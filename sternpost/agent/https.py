@@ -4,7 +4,7 @@ import contextlib
 import http.client
 import ssl
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -30,17 +30,19 @@ class Tls:
     cert: Path | None = None
     key: Path | None = None
 
-    def context(self, *, server: bool = False) -> ssl.SSLContext:
+    def context(self, *, server: bool = False, protocol: str = "") -> ssl.SSLContext:
         changed = tuple(path.stat().st_mtime_ns for path in (self.ca, self.cert, self.key) if path)
-        return _context(self, server, changed)
+        return _context(self, server, protocol, changed)
 
 
 @lru_cache(maxsize=8)
-def _context(tls: Tls, server: bool, _changed: tuple[int, ...]) -> ssl.SSLContext:
+def _context(tls: Tls, server: bool, protocol: str, _changed: tuple[int, ...]) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     context.verify_mode = ssl.CERT_REQUIRED
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # your own CA may be an intermediate
     context.load_verify_locations(tls.ca)
+    if protocol:
+        context.set_alpn_protocols([protocol])
     if tls.cert:
         context.load_cert_chain(tls.cert, tls.key)
     return context
@@ -68,7 +70,7 @@ def _exchange(
 
 
 @contextlib.contextmanager
-def _reaching(url: str) -> Iterator[None]:
+def reaching(url: str) -> Iterator[None]:
     try:
         yield
     except (OSError, http.client.HTTPException) as error:
@@ -84,27 +86,15 @@ def request(
     method: str = "",
     headers: dict[str, str] | None = None,
 ) -> tuple[int, str]:
-    with _reaching(url), contextlib.closing(_connect(url, tls, timeout)) as connection:
+    with reaching(url), contextlib.closing(_connect(url, tls, timeout)) as connection:
         return _exchange(connection, url, body, method, headers or {})
-
-
-def stream(url: str, tls: Tls | None, body: str, timeout: float) -> Generator[bytes, None, None]:
-    """The lines of an answer that does not end by itself."""
-    with _reaching(url), contextlib.closing(_connect(url, tls, timeout)) as connection:
-        connection.request("POST", urlsplit(url).path, body)
-        with connection.getresponse() as response:
-            if response.status != 200:
-                raise StepError(f"{url} answered {response.status}")
-            for line in response:
-                if line.endswith(b"\n"):  # or the connection has broken
-                    yield line
 
 
 def poll(url: str, tls: Tls | None, body: str | None = None, timeout: float = 3) -> tuple[int, str]:
     """For a question that changes nothing and is asked all the time: a handshake costs more than it does."""
     key, answer = (url, tls, timeout), None
     connection, opened_at = _kept.pop(key, (None, 0.0))
-    with _reaching(url):
+    with reaching(url):
         if connection and time.monotonic() - opened_at > _KEEP_SECONDS:
             connection.close()
         elif connection:

@@ -124,6 +124,7 @@ def test_a_replay_gives_every_revision_whole_and_under_its_own_number(member):
     puts = [{"request_put": {"key": b64(f"/many/{n}"), "value": b64(bytes([n, 255]))}} for n in range(100)]
     etcd.call("kv/txn", success=[*puts, {"request_delete_range": {"key": b64("first")}}])
     etcd.put("empty", "")
+    etcd.put("leased", "1", etcd.call("lease/grant", ID=-5, TTL=600)["ID"])  # a client may choose the id
     member.ship()
     for number in range(100, 200):
         etcd.put(f"/many/{number}", "x")

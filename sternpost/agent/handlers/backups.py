@@ -3,7 +3,7 @@
 from ...protocol import messages as m
 from ...protocol import steps
 from .. import state
-from ..etcd import backups, catalog, lending, moments, offers, seeding, shipping, upkeep
+from ..etcd import backups, catalog, lending, moments, offers, seeding, upkeep
 from . import on
 
 
@@ -26,6 +26,5 @@ on(
     lambda given: lending.serve(state.staged("etcd"), given["name"], given.get("through", 0)),
 )
 on(steps.BACKUP_TIMER, lambda _: upkeep.back_up())
-on(steps.SHIP_CHANGES, lambda _: shipping.ship())
 on(steps.ETCD_OFFER, offers.offer_or_error)
 on(steps.ETCD_KEEP_START, seeding.keep_start)
