@@ -7,7 +7,7 @@ from lab import running
 from lab.layout import RESULTS
 from sternpost.cli.common import table
 
-from . import creating, members, previewing
+from . import creating, members, previewing, rebuilding
 
 BENCHMARKS = {
     "up": creating.up,
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "etcd": members.etcd,
     "backup": members.backup,
     "shipping": members.shipping,
+    "rebuild": rebuilding.rebuild,
 }
 TARGETS = {
     "up_ratio": "1.0 or less",
@@ -25,6 +26,7 @@ TARGETS = {
     "scale_ratio": "4 or less",
     "scale_megabytes": "under 2000",
     "etcd_ratio": "0.95 or more",
+    "rebuild_ratio": "2.0 or less",
     "agent_idle_megabytes": "under 50",
     "agent_idle_percent": "under 1",
     "backup_agent_megabytes": "under 200",

@@ -3,18 +3,15 @@
 import json
 import time
 
-from lab import running, stacks, supplies
+from lab import stacks
 from lab.hosts import Host
-from lab.processes import wait_until
 from sternpost.protocol import paths
 
+from . import clusters
+from .clusters import OURS, STOCK, TLS, etcdctl
 from .measuring import Figures, pair
 
 _LOAD_SECONDS, _IDLE_SECONDS = 8, 60
-_TLS = (
-    f"--cacert={paths.ETCD_PKI}/ca.crt --cert={paths.ETCD_PKI}/client.crt --key={paths.ETCD_PKI}/member.key"
-)
-_OURS, _STOCK = 2379, 12379
 # The agent's own peak. etcdctl and etcdutl, which it starts, stream the file or map it.
 _PEAK_OF_BACKUP = f"""
 import atexit, resource, runpy, sys
@@ -24,45 +21,14 @@ runpy.run_path("{paths.AGENT}/current", run_name="__main__")
 """
 
 
-def _etcdctl(port: int, arguments: str) -> str:
-    endpoints = ",".join(f"https://{stacks.address_of(name)}:{port}" for name in stacks.MEMBERS)
-    return f"etcdctl {_TLS} --endpoints={endpoints} {arguments}"
-
-
-def _start_stock_etcd() -> None:
-    """Beside ours, with the same program and certificates and no other flag."""
-    peers = ",".join(f"{name}=https://{stacks.address_of(name)}:{_STOCK + 1}" for name in stacks.MEMBERS)
-    program = paths.program_folder("etcd", supplies.versions().etcd) / "etcd"
-    for name in stacks.MEMBERS:
-        client, peer = (f"https://{stacks.address_of(name)}:{port}" for port in (_STOCK, _STOCK + 1))
-        flags = [
-            *(f"--name={name}", "--data-dir=/var/lib/stock-etcd", f"--initial-cluster={peers}"),
-            *(f"--listen-client-urls={client}", f"--advertise-client-urls={client}"),
-            *(f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"),
-        ]
-        for prefix, certificate in (("", "server"), ("peer-", "peer")):
-            flags += [
-                f"--{prefix}cert-file={paths.ETCD_PKI}/{certificate}.crt",
-                f"--{prefix}client-cert-auth",
-            ]
-            flags += [
-                f"--{prefix}key-file={paths.ETCD_PKI}/member.key",
-                f"--{prefix}trusted-ca-file={paths.ETCD_PKI}/ca.crt",
-            ]
-        Host(name).run(f"systemd-run --unit=stock-etcd {program} {' '.join(flags)}")
-    wait_until(
-        "the stock etcd", lambda: Host("etcd-a").run(_etcdctl(_STOCK, "put ready yes"), check=False) == "OK"
-    )
-
-
 def _writes_per_second(port: int, seconds: int = _LOAD_SECONDS) -> float:
     host = Host("etcd-a")
 
     def revision() -> int:
-        return int(json.loads(host.run(_etcdctl(port, "get none --write-out=json")))["header"]["revision"])
+        return int(json.loads(host.run(etcdctl(port, "get none --write-out=json")))["header"]["revision"])
 
     before = revision()
-    load = _etcdctl(port, f"check perf --load=xl --prefix=/load-{time.time()}/")
+    load = etcdctl(port, f"check perf --load=xl --prefix=/load-{time.time()}/")
     host.run(f"timeout --signal=KILL {seconds} {load} >/dev/null", check=False)
     return (revision() - before) / seconds
 
@@ -88,32 +54,25 @@ def _idle_agent() -> Figures:
 def _large_backup() -> Figures:
     host = Host("etcd-a")
     host.run("head -c 1400000 /dev/urandom >/tmp/blob")
-    put = f"etcdctl {_TLS} --command-timeout=60s put /blob/$0 </tmp/blob"
+    put = f"etcdctl {TLS} --command-timeout=60s put /blob/$0 </tmp/blob"
     host.run(f"seq 1500 | xargs -n 1 -P 3 sh -c '{put}' >/dev/null", timeout=900)
-    size = json.loads(host.run(f"etcdctl {_TLS} endpoint status --write-out=json"))[0]["Status"]["dbSize"]
+    size = json.loads(host.run(f"etcdctl {TLS} endpoint status --write-out=json"))[0]["Status"]["dbSize"]
     host.run("cat >/tmp/peak.py", stdin=_PEAK_OF_BACKUP)
     peak = host.run("python3 -I /tmp/peak.py", stdin='{"reason": "manual"}', timeout=900).split()[-1]
     return {"backup_database_megabytes": size / 1e6, "backup_agent_megabytes": int(peak) / 1e6}
 
 
-def _build(members: tuple[str, ...]) -> None:
-    running.start("lab")
-    running.add_hosts(members)
-    config, project = stacks.etcd_alone(members), running.project(create=True)
-    config["etcd"]["backup"] = stacks.s3_store("bench")
-    project.write_config(stacks.namespaced(config))
-    project.run(*running.UP)
-
-
 def etcd() -> Figures:
-    _build(stacks.MEMBERS)
+    clusters.prepare(stacks.MEMBERS)
+    clusters.build(stacks.MEMBERS)
     figures = _idle_agent()
-    _start_stock_etcd()
-    return figures | pair("etcd", lambda: _writes_per_second(_OURS), lambda: _writes_per_second(_STOCK))
+    clusters.start_stock()
+    return figures | pair("etcd", lambda: _writes_per_second(OURS), lambda: _writes_per_second(STOCK))
 
 
 def backup() -> Figures:
-    _build(stacks.MEMBERS[:1])
+    clusters.prepare(stacks.MEMBERS[:1])
+    clusters.build(stacks.MEMBERS[:1])
     return _large_backup()
 
 
@@ -126,23 +85,24 @@ def _writes_with_shipping(is_on: bool) -> float:
     """Off, the members' agents are stopped. The compaction spares the next shipper the last run's backlog."""
     first = Host("etcd-a")
     for name in stacks.MEMBERS:
-        Host(name).run("systemctl stop sternpost-member")
-    done = json.loads(
-        first.run(_etcdctl(_OURS, "del --prefix /load- --command-timeout=60s --write-out=json"))
-    )
-    first.run(_etcdctl(_OURS, f"compact {done['header']['revision']} --physical --command-timeout=60s"))
+        # The timers too: after each clearing they would defragment, which they can only while the agents run.
+        Host(name).run("systemctl stop sternpost-member sternpost-upkeep.timer sternpost-backup.timer")
+    first.run(etcdctl(OURS, "del --prefix /load- --command-timeout=60s"))
+    # A compaction keeps its own revision, which must not be that of all those deletions.
+    done = json.loads(first.run(etcdctl(OURS, "put /cleared yes --write-out=json")))
+    first.run(etcdctl(OURS, f"compact {done['header']['revision']} --physical --command-timeout=60s"))
     if is_on:
         first.run(f"python3 -I {paths.AGENT}/current backup", stdin='{"reason": "manual"}')
         for name in stacks.MEMBERS:
             Host(name).run("systemctl start sternpost-member")
         time.sleep(10)
-    return _writes_per_second(_OURS, 20)
+    return _writes_per_second(OURS, 20)
 
 
 def _agent_under_load() -> Figures:
     """etcdctl's medium load is 1,000 writes a second, of 1 KB each."""
     Host("etcd-a").run(
-        f"timeout --signal=KILL 45 {_etcdctl(_OURS, 'check perf --load=m --prefix=/load-steady/')}",
+        f"timeout --signal=KILL 45 {etcdctl(OURS, 'check perf --load=m --prefix=/load-steady/')}",
         check=False,
     )
     peaks = [
@@ -154,7 +114,8 @@ def _agent_under_load() -> Figures:
 
 
 def shipping() -> Figures:
-    _build(stacks.MEMBERS)
+    clusters.prepare(stacks.MEMBERS)
+    clusters.build(stacks.MEMBERS)
     time.sleep(20)
     figures = _agent_under_load()
     # Two runs of one side differ by more than the target allows, so three pairs would decide nothing.
