@@ -17,9 +17,9 @@ def prepare(members: tuple[str, ...]) -> None:
     running.add_hosts(members)
 
 
-def build(members: tuple[str, ...], **settings: object) -> None:
+def build(members: tuple[str, ...], continuous: bool = True, **settings: object) -> None:
     config, project = stacks.etcd_alone(members), running.project(create=True)
-    config["etcd"] |= {"backup": stacks.s3_store("bench"), **settings}
+    config["etcd"] |= {"backup": stacks.s3_store("bench") | {"continuous": continuous}, **settings}
     project.write_config(stacks.namespaced(config))
     project.run(*running.UP)
 

@@ -5,6 +5,7 @@ import time
 
 from lab import stacks
 from lab.hosts import Host
+from lab.processes import wait_until
 from sternpost.protocol import paths
 
 from . import clusters
@@ -12,6 +13,7 @@ from .clusters import OURS, STOCK, TLS, etcdctl
 from .measuring import Figures, pair
 
 _LOAD_SECONDS, _IDLE_SECONDS = 8, 60
+_TIMERS = ("sternpost-upkeep.timer", "sternpost-backup.timer")
 # The agent's own peak. etcdctl and etcdutl, which it starts, stream the file or map it.
 _PEAK_OF_BACKUP = f"""
 import atexit, resource, runpy, sys
@@ -81,21 +83,25 @@ def _agents(host: Host) -> list[str]:
     return host.run("pgrep -f '[/]agent/.* (member|ship-changes)$'").split()
 
 
-def _writes_with_shipping(is_on: bool) -> float:
-    """Off, the members' agents are stopped. The compaction spares the next shipper the last run's backlog."""
-    first = Host("etcd-a")
+def _stop(*units: str) -> None:
     for name in stacks.MEMBERS:
-        # The timers too: after each clearing they would defragment, which they can only while the agents run.
-        Host(name).run("systemctl stop sternpost-member sternpost-upkeep.timer sternpost-backup.timer")
+        Host(name).run(f"systemctl stop {' '.join(units)}")
+
+
+def _writes_with_shipping(is_on: bool) -> float:
+    """The two sides differ only in `continuous`. Each begins with no backlog of the run before."""
+    first = Host("etcd-a")
+    _stop("sternpost-member", *_TIMERS)
     first.run(etcdctl(OURS, "del --prefix /load- --command-timeout=60s"))
     # A compaction keeps its own revision, which must not be that of all those deletions.
     done = json.loads(first.run(etcdctl(OURS, "put /cleared yes --write-out=json")))
     first.run(etcdctl(OURS, f"compact {done['header']['revision']} --physical --command-timeout=60s"))
-    if is_on:
-        first.run(f"python3 -I {paths.AGENT}/current backup", stdin='{"reason": "manual"}')
-        for name in stacks.MEMBERS:
-            Host(name).run("systemctl start sternpost-member")
-        time.sleep(10)
+    first.run(f"python3 -I {paths.AGENT}/current backup", stdin='{"reason": "manual"}')
+    clusters.build(stacks.MEMBERS, continuous=is_on)
+    _stop(*_TIMERS)  # or a defragmentation would fall into some runs
+    wanted = len(stacks.MEMBERS) + is_on
+    wait_until("the shipper", lambda: sum(len(_agents(Host(name))) for name in stacks.MEMBERS) == wanted)
+    time.sleep(3)
     return _writes_per_second(OURS, 20)
 
 
@@ -118,7 +124,8 @@ def shipping() -> Figures:
     clusters.build(stacks.MEMBERS)
     time.sleep(20)
     figures = _agent_under_load()
+    _writes_with_shipping(False)  # so that every `up` from here on is a change
     # Two runs of one side differ by more than the target allows, so three pairs would decide nothing.
     return figures | pair(
-        "shipping", lambda: _writes_with_shipping(True), lambda: _writes_with_shipping(False), times=9
+        "shipping", lambda: _writes_with_shipping(True), lambda: _writes_with_shipping(False), times=15
     )
