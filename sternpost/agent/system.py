@@ -46,9 +46,15 @@ def step_in_background(step: str) -> Callable[[], int | None]:
 
 
 def dying_with_us(program: str | Path, name: str) -> list[str | Path]:
-    """The start of a command that runs the program under that name. Flatcar has no setpriv."""
-    # prctl(PR_SET_PDEATHSIG, SIGKILL)
-    code = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[2:])"
+    """The start of a command that runs the program under that name. Flatcar has no setpriv.
+
+    When memory runs out, the kernel ends it before any other process.
+    """
+    code = (
+        "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); "  # PR_SET_PDEATHSIG, SIGKILL
+        "os.write(os.open('/proc/self/oom_score_adj', os.O_WRONLY), b'1000'); "
+        "os.execv(sys.argv[1], sys.argv[2:])"
+    )
     return [sys.executable, "-I", "-S", "-c", code, program, name]
 
 

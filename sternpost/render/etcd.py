@@ -12,6 +12,7 @@ from . import placed, programs, units
 from .host_settings import HostSettings
 
 BACKUP_KEYS, RESTORE_KEYS = "backup-keys.json", "restore-keys.json"
+LOG_ENTRIES = 10_000  # etcd's own default from 3.6 on
 
 
 def store(settings: config.Store, credentials: str) -> Store | None:
@@ -58,6 +59,8 @@ def flags(settings: config.Etcd, name: str, address: str) -> list[str]:
         ours[f"{prefix}client-cert-auth"] = "true"
     # etcd's own checks for corruption stay off: they blame whoever starts. The agents compare hashes.
     if minor(settings.version or "") == 5:
+        # Or the member, and a scratch etcd that replays its log, would hold ten times as much in memory.
+        ours["snapshot-count"] = str(LOG_ENTRIES)
         ours["experimental-watch-progress-notify-interval"] = "5s"
     else:
         ours["watch-progress-notify-interval"] = "5s"

@@ -214,3 +214,7 @@ def test_a_rotten_value_changes_the_hash(tmp_path):
     database = paths.ETCD_DATA / "member/snap/db"
     database.write_bytes(database.read_bytes().replace(b"sound value", b"sound valve"))
     assert replay().proofs["2"].hash != sound["2"].hash
+
+
+def test_a_scratch_program_is_the_first_that_the_kernel_ends():
+    assert run(*system.dying_with_us("/bin/cat", "cat"), "/proc/self/oom_score_adj").strip() == "1000"

@@ -152,6 +152,7 @@ def restored(snapshot: Path, tls_port: int = 0) -> Iterator[Running]:
     """With a port, clients that have a certificate of this cluster's etcd can reach it on loopback too."""
     # One revision can be as large as all that a range or a lease held.
     flags = ["--unsafe-no-fsync", f"--max-txn-ops={1 << 30}", f"--max-request-bytes={1 << 30}"]
+    flags.append("--snapshot-count=1000")  # so that it forgets the log of a long chain as it goes
     if tls_port:
         flags += [f"--listen-client-urls={_CLIENT},https://127.0.0.1:{tls_port}", "--client-cert-auth"]
         flags += [f"--cert-file={paths.ETCD_PKI / 'server.crt'}", f"--key-file={paths.ETCD_KEY}"]
