@@ -7,7 +7,7 @@ from lab import running
 from lab.layout import RESULTS
 from sternpost.cli.common import table
 
-from . import creating, members, previewing, rebuilding
+from . import creating, members, previewing, rebuilding, scratching
 
 BENCHMARKS = {
     "up": creating.up,
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "backup": members.backup,
     "shipping": members.shipping,
     "rebuild": rebuilding.rebuild,
+    "scratch": scratching.scratch,
 }
 TARGETS = {
     "up_ratio": "1.0 or less",
