@@ -225,6 +225,9 @@ def serve() -> None:
                     etcd.start()
                 case ["stop", "etcd"]:
                     etcd.stop(request["seconds"])
+                case ["restart", *_, "etcd"]:
+                    etcd.stop(request["seconds"])
+                    etcd.start()
                 case other:
                     raise NotImplementedError(other)
 

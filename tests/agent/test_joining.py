@@ -7,6 +7,7 @@ import pytest
 from sternpost.agent.etcd import disk, joining, membership, running
 from sternpost.agent.etcd.client import Etcd, members_known_to
 from sternpost.agent.etcd.member import Agent
+from sternpost.agent.https import UnreachableError
 from sternpost.protocol import paths
 from sternpost.protocol.errors import StepError
 
@@ -40,6 +41,26 @@ def test_a_member_joins_as_a_learner_under_a_new_id_and_is_no_source(around, spe
     assert (record.state, record.member_id, around.learners) == ("joining", "111", {A})
     assert around.called(REMOVE) and not joining.has_wrong_id(record)
     assert [folder.parent.name for folder in disk.copies(record)] == ["set-aside"]
+
+
+@pytest.mark.parametrize(
+    ("name", "serves", "restarts"), [("etcd-a", False, 1), ("etcd-a", True, 0), ("", False, 0)]
+)
+def test_only_a_learner_that_has_caught_up_and_does_not_serve_is_started_again(
+    around, spec, name, serves, restarts
+):
+    def start():
+        around.down.clear()
+        around.members[A] = name
+        if not serves:
+            around.on("maintenance/status", stay_silent)
+
+    def stay_silent():
+        raise UnreachableError("it does not answer")
+
+    around.on(START, start)
+    joining.join(spec, [B, C])
+    assert len(around.ran("systemctl restart")) == restarts
 
 
 def test_etcd_stops_before_its_member_is_removed(around, spec):

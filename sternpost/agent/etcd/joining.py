@@ -67,6 +67,27 @@ def join(spec: Spec, serving: list[str]) -> None:
     run("systemctl", "start", "--no-block", "etcd")
     wait_for("etcd to start its log", disk.has_log, 30, pause=0.1)
     disk.allow_start(stamp, f"{spec.name}={peer_url(spec.address)}")
+    if _has_missed_its_name(spec, member_id):
+        run("systemctl", "restart", "--no-block", "etcd")
+
+
+def _has_missed_its_name(spec: Spec, member_id: str) -> bool:
+    """etcd serves once it has applied the entry that names it.
+
+    If that came inside the leader's snapshot, it waits seven seconds to propose it again, or until a start.
+    """
+
+    def is_named() -> bool:
+        return any(one.id == member_id and one.name for one in members_known_to(spec.address))
+
+    try:
+        wait_for("the learner to catch up", is_named, 3, pause=0.1)
+    except StepError:
+        return False
+    try:
+        return not Etcd.at(spec.address, timeout=0.7).status()
+    except StepError:
+        return True
 
 
 def _is_listed_by_all(member_id: str, members: list[Member]) -> bool:
