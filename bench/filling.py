@@ -34,7 +34,9 @@ class Filling:
         puts = []
         for number in range(self._keys, self._keys + count):
             parts = {"key": f"/filled/{number:09}".encode(), "value": _value()}
-            puts.append({"request_put": {name: base64.b64encode(one).decode() for name, one in parts.items()}})
+            puts.append(
+                {"request_put": {name: base64.b64encode(one).decode() for name, one in parts.items()}}
+            )
         self._keys += count
         self._connection.request("POST", "/v3/kv/txn", json.dumps({"success": puts}))
         if b"succeeded" not in (answer := self._connection.getresponse().read()):

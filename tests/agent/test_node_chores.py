@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 from functools import partial
 
 import pytest
@@ -191,6 +192,21 @@ def test_a_component_in_back_off_gets_one_new_pod_that_the_next_manifest_keeps(
         static_pods.wait_until_serving(spec)
     expected = first | {"kube-scheduler": first["kube-scheduler"].replace("start-0", "start-1")}
     assert first != static_pods.manifests() == expected == write_manifests()
+
+
+@pytest.mark.parametrize(
+    ("later", "is_due"), [(["other"], True), (["other", "old"], False), (["other", "new"], False)]
+)
+def test_the_next_api_server_is_hurried_once_and_only_between_two_pods(machine, later, is_due):
+    pods = static_pods._PODS
+    for name, container in (("old", "kube-apiserver"), ("other", "coredns")):
+        (pods / name / "containers" / container).mkdir(parents=True)
+    succession = static_pods._Succession()
+    shutil.rmtree(pods)
+    for name in later:
+        (pods / name).mkdir(parents=True)
+    assert [succession.is_due(), succession.is_due()] == [is_due, False]
+    assert not static_pods._Succession().is_due()
 
 
 @pytest.mark.parametrize(

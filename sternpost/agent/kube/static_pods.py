@@ -23,6 +23,7 @@ from . import api, generated
 
 MANIFESTS = paths.KUBERNETES / "manifests"
 _PAUSED = state.folder("kubernetes") / "paused-manifests"
+_PODS = Path("/var/lib/kubelet/pods")
 _REVISION = "STERNPOST_REVISION"
 # Each component, with the files of kubeadm's that it reads only at its start.
 COMPONENTS = {
@@ -173,10 +174,28 @@ def start_anew(component: str, manifest: str) -> None:
     put_back({component: _STARTS.sub(lambda starts: str(int(starts[0]) + 1), manifest)})
 
 
+class _Succession:
+    """kubelet starts a changed pod only after the old one has ended, and looks again every 10 to 15 s."""
+
+    def __init__(self) -> None:
+        self._old = {path.parents[1] for path in _PODS.glob("*/containers/kube-apiserver")}
+        self._others = set(_PODS.glob("*")) - self._old
+
+    def is_due(self) -> bool:
+        """Once: when kubelet has cleared the old pod away, and has not begun a new one."""
+        if not self._old or not set(_PODS.glob("*")) <= self._others:
+            return False
+        self._old = set()
+        return True
+
+
 def wait_until_serving(spec: Spec) -> None:
     misses: Counter[str] = Counter()
+    succession = _Succession()
 
     def serves() -> bool:
+        if succession.is_due() and (manifest := manifests()["kube-apiserver"]):
+            start_anew("kube-apiserver", manifest)
         present = manifests()
         _require_current("kube-apiserver", present["kube-apiserver"])
         api.require_ready(f"{spec.address}:{paths.API_PORT}")
