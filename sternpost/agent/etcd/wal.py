@@ -127,25 +127,10 @@ def commit_everything(folder: Path) -> int:
     )
     # A member that has just been sent a snapshot may have no entry after it.
     entry_term = max(entry.get(2, 0), snapshot.get(2, 0) if snapshot.get(1, 0) <= hard_state.get(3, 0) else 0)
-    commit = max(entry.get(3, 0), hard_state.get(3, 0))
-    term = max(entry_term, hard_state.get(1, 0))
-    data = (
-        b"\x08"
-        + protobuf.number(term)
-        + b"\x10"
-        + protobuf.number(hard_state.get(2, 0))
-        + b"\x18"
-        + protobuf.number(commit)
-    )
-    record = (
-        b"\x08"
-        + protobuf.number(_STATE)
-        + b"\x10"
-        + protobuf.number(crc32c(data, crc))
-        + b"\x1a"
-        + protobuf.number(len(data))
-        + data
-    )
+    # Entries of a term before that snapshot's are a deposed leader's. The snapshot has undone them.
+    commit = max(entry.get(3, 0) if entry.get(2, 0) == entry_term else 0, hard_state.get(3, 0))
+    data = protobuf.build({1: max(entry_term, hard_state.get(1, 0)), 2: hard_state.get(2, 0), 3: commit})
+    record = protobuf.build({1: _STATE, 2: crc32c(data, crc), 3: data})
     padding = -len(record) % 8
     with last.open("r+b") as file:
         file.truncate(end)
