@@ -44,14 +44,21 @@ def test_a_member_joins_as_a_learner_under_a_new_id_and_is_no_source(around, spe
 
 
 @pytest.mark.parametrize(
-    ("name", "serves", "restarts"), [("etcd-a", False, 1), ("etcd-a", True, 0), ("", False, 0)]
+    ("own_view", "serves", "restarts"),
+    [
+        ({"name": "etcd-a"}, False, 1),
+        ({"name": "etcd-a"}, True, 0),
+        ({"name": ""}, False, 0),
+        ({"name": "etcd-a", "isLearner": False}, False, 0),
+    ],
+    ids=["named in the snapshot", "serves", "not yet named", "the snapshot is on its way"],
 )
 def test_only_a_learner_that_has_caught_up_and_does_not_serve_is_started_again(
-    around, spec, name, serves, restarts
+    around, spec, own_view, serves, restarts
 ):
     def start():
         around.down.clear()
-        around.members[A] = name
+        around.views[A] = [one | own_view if one["isLearner"] else one for one in around.listed()]
         if not serves:
             around.on("maintenance/status", stay_silent)
 

@@ -78,7 +78,10 @@ def _has_missed_its_name(spec: Spec, member_id: str) -> bool:
     """
 
     def is_named() -> bool:
-        return any(one.id == member_id and one.name for one in members_known_to(spec.address))
+        # Until it has the leader's data, it lists the members of its flags: with names, and as voters.
+        return any(
+            one.id == member_id and one.name and one.is_learner for one in members_known_to(spec.address)
+        )
 
     try:
         wait_for("the learner to catch up", is_named, 3, pause=0.1)
