@@ -16,6 +16,7 @@ _SMALLEST_PROGRAM = """import pulumi_aws, pulumi_tls
 pulumi_aws.ssm.Parameter("one", type="String", value="one")
 pulumi_tls.PrivateKey("one", algorithm="ECDSA")
 """
+_PRESETS = ("cloudController", "ebsCsiDriver", "clusterAutoscaler")
 _HOST_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB"
 
 
@@ -23,7 +24,7 @@ def _production() -> stacks.Config:
     """Pulumi.prod.yaml, with the lab's versions and network, and without the AWS charts."""
     config = yaml.safe_load((CHECKOUT / "Pulumi.prod.yaml").read_bytes())["config"]
     lab = stacks.namespaced(stacks.on_aws())
-    config["sternpost:aws"] |= lab["sternpost:aws"] | {"cloudController": {}, "ebsCsiDriver": {}}
+    config["sternpost:aws"] |= lab["sternpost:aws"] | {name: {} for name in _PRESETS}
     config["sternpost:aws"].pop("accountId", None)
     config["sternpost:etcd"] |= {"version": supplies.versions().etcd, "quotaMib": 512}
     config["sternpost:kubernetes"] |= stacks.kubernetes()
