@@ -93,11 +93,9 @@ def _serving(folder: Path, *flags: str) -> Iterator[int]:
         *(f"--initial-cluster=default={_PEER}", f"--quota-backend-bytes={1 << 40}", "--log-level=error"),
         *("--heartbeat-interval=10", "--election-timeout=100", *flags),
     ]
-    # It reads a member's whole log into memory. With less garbage, it needs less than that member did.
-    env = os.environ | {"GOGC": "25"}
     with (
         log.open("w") as output,
-        subprocess.Popen(command, cwd=folder, env=env, stdout=output, stderr=output) as etcd,
+        subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as etcd,
     ):
 
         def revision() -> int:
