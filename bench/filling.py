@@ -15,7 +15,7 @@ from lab.processes import wait_until
 from lab.supplies import releases
 from sternpost.render.etcd import LOG_ENTRIES
 
-_ADDRESS = "127.0.0.1:2379"
+_ADDRESS, _PEER = "127.0.0.1:2379", "http://127.0.0.1:2380"
 BYTES_PER_VALUE = 12_288  # three pages
 
 
@@ -66,6 +66,8 @@ def _etcdctl(*arguments: str) -> list[str]:
 @contextlib.contextmanager
 def filling(data: Path) -> Iterator[Filling]:
     flags = [f"--data-dir={data}", f"--quota-backend-bytes={1 << 40}", f"--snapshot-count={LOG_ENTRIES}"]
+    # Not the default address, which a scratch etcd gives to the member that it adds.
+    flags += [f"--initial-advertise-peer-urls={_PEER}", f"--initial-cluster=default={_PEER}"]
     command = [str(releases.etcd().programs() / "etcd"), *flags, "--unsafe-no-fsync"]
     with (
         network.entered(),
