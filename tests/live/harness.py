@@ -42,7 +42,9 @@ class Stack:
 
     def up(self, check=True):
         self.save()
+        started = time.monotonic()
         done = self.project.run(*running.UP, check=False)
+        self.up_seconds = time.monotonic() - started
         output = done.stdout + done.stderr
         (RUN / "last-up.log").write_text(output)
         assert not SECRET_SHAPES.search(output)

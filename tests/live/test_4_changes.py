@@ -138,6 +138,7 @@ def test_from_three_members_to_five_and_back(cluster, measured):
     with watched(cluster, measured, "3 to 5 members"):
         cluster.members.update({name: stacks.entry(name) for name in added})
         assert cluster.reviewed_up() == API_SERVERS
+    measured("3 to 5 members: `pulumi up` without its review", seconds=cluster.up_seconds)
     assert len(cluster.ask_etcd("members")) == 5 and cluster.is_etcd_whole()
     assert all(command_of(name, "kube-apiserver").count(":2379") == 5 for name in stacks.CONTROL_PLANES)
     assert "-membership-" in cluster.sternpost("backup", "--list")
