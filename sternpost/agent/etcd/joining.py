@@ -88,9 +88,10 @@ def _has_missed_its_name(spec: Spec, member_id: str) -> bool:
     except StepError:
         return False
     try:
-        return not Etcd.at(spec.address, timeout=0.7).status()
+        Etcd.at(spec.address, timeout=0.7).status()
     except StepError:
         return True
+    return False
 
 
 def _is_listed_by_all(member_id: str, members: list[Member]) -> bool:
