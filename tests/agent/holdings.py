@@ -24,8 +24,7 @@ def content_of(path):
 
 def write_log(folder, member_id="11"):
     """Only the record that names the member."""
-    data = b"\x08" + protobuf.number(int(member_id))
-    record = b"\x08\x01\x10\x00\x1a" + bytes([len(data)]) + data
+    record = protobuf.build({1: 1, 2: 0, 3: protobuf.build({1: int(member_id)})})
     (folder / "member/wal").mkdir(parents=True, exist_ok=True)
     (folder / "member/wal/0.wal").write_bytes(len(record).to_bytes(8, "little") + record)
 

@@ -293,11 +293,9 @@ def test_a_moment_has_the_writes_before_it_and_none_after(member, monkeypatch):
 
 
 def stored_namespace(marked_at=0):
-    def field(number, content):
-        return bytes([number << 3 | 2, len(content)]) + content
-
-    mark = field(9, b"\x08" + moments.protobuf.number(marked_at)) if marked_at else b""
-    return b"k8s\0" + field(2, field(1, field(1, b"Terminating") + mark))
+    build = moments.protobuf.build
+    mark = {9: build({1: marked_at})} if marked_at else {}
+    return b"k8s\0" + build({2: build({1: build({1: b"Terminating", **mark})})})
 
 
 def test_the_last_deletion_is_found_where_it_began(member):
