@@ -1,4 +1,4 @@
-"""One streaming call of etcd's own protocol. Its JSON gateway makes etcd allocate 30 times what it sends."""
+"""One streaming call of etcd's own protocol. Its JSON gateway makes etcd allocate 20 times what it sends."""
 
 import socket
 from collections.abc import Generator
