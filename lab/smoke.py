@@ -52,7 +52,8 @@ def check(kubeconfig: Path, seconds: float = 180) -> None:
         "items": [_pod("server", server), _pod("client", client), service],
     }
     try:
-        kubectl(kubeconfig, "apply", "-f", "-", stdin=json.dumps(objects))
+        # An emulated API server can take longer to build its OpenAPI document than kubectl waits for it.
+        kubectl(kubeconfig, "apply", "--validate=false", "-f", "-", stdin=json.dumps(objects))
         fetch = (
             "exec",
             "client",
