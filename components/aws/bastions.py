@@ -1,7 +1,7 @@
 """The way in over SSH: a bastion, and a spare in another zone."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import pulumi
@@ -74,17 +74,20 @@ def add_bastions(
     return made
 
 
+def saving_input_as(paths: Iterable[str]) -> str:
+    """A script. Some builds of Ignition make no `authorized_keys.d`."""
+    copies = (
+        f'mkdir -p -m 755 "$(dirname {path})" && install -m 644 $new {path}.new && mv {path}.new {path}'
+        for path in map(shlex.quote, paths)
+    )
+    return " && ".join(["new=$(mktemp) && cat >$new && test -s $new", *copies, "rm $new"])
+
+
 def _update_in_place(bastion: Bastion, fleet: Fleet) -> None:
     """It has no spec, and its agent is never updated. A later instance gets all this at its boot."""
     settings, node = fleet.context.aws, bastion.node
     keys = pulumi.Output.from_input(fleet.operator_key).apply(
         lambda key: next(iter(key_files(settings, key).values()))
     )
-    copies = (
-        f"cp $new {path}.new && chmod 644 {path}.new && mv {path}.new {path}"
-        for path in map(shlex.quote, key_files(settings, ""))
-    )
-    script = " && ".join(
-        ["new=$(mktemp) && cat >$new && test -s $new", *copies, "rm $new && sync", END_SILENT_TUNNELS]
-    )
+    script = f"{saving_input_as(key_files(settings, ''))} && sync && {END_SILENT_TUNNELS}"
     run_as_root(node, f"{node.pulumi_resource_name}-keys", bastion.login, script, keys, [node.group])
