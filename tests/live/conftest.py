@@ -89,14 +89,14 @@ def measured():
 
     def record(drill, **figures):
         MEASURED.append({"drill": drill, **{key: round(value, 1) for key, value in figures.items()}})
+        RESULTS.mkdir(exist_ok=True)  # at once, so that a run of hours that is cut short keeps its figures
+        (RESULTS / "drills.json").write_text(json.dumps(MEASURED, indent=1))
 
     return record
 
 
 def pytest_terminal_summary(terminalreporter):
     if MEASURED:
-        RESULTS.mkdir(exist_ok=True)
-        (RESULTS / "drills.json").write_text(json.dumps(MEASURED, indent=1))
         columns = list(dict.fromkeys(key for row in MEASURED for key in row))
         rows = [tuple(row.get(column) for column in columns) for row in MEASURED]
         terminalreporter.write_line(table(tuple(map(str.upper, columns)), *rows))
