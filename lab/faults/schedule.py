@@ -146,7 +146,8 @@ class Schedule:
         while not self.is_healed():
             if time.monotonic() > deadline:
                 is_apart = len({str(one) for one in self.contents}) > 1
-                yield "the members differ" if is_apart else f"not healed in {_HEALING_SECONDS} s"
+                what = "the members differ" if is_apart else f"not healed in {_HEALING_SECONDS} s"
+                yield "\n  ".join([what, *self._standing()])
                 return
             world.wait(1)
             advice = operator.advice()
@@ -169,6 +170,16 @@ class Schedule:
                         return
                     self.result.outcome, deadline = "waited", time.monotonic() + _HEALING_SECONDS
                     operator.run(self._best_of(list(ties or advice)))
+
+    def _standing(self) -> Iterator[str]:
+        """Where things stand, since a log may keep only the end of a story."""
+        world, operator = self.world, self.operator
+        yield f"the operator: restoring {operator.is_restoring}, changing {operator.has_change_to_finish}"
+        for answer in world.answers():
+            facts = {key: answer[key] for key in ("state", "epoch", "has_leader", "hashes", "waiting")}
+            members = world.clients.members(world.hosts[answer["name"]].address)
+            listed = [one.get("name", "?") + " (learner)" * one.get("isLearner", False) for one in members]
+            yield f"{answer['name']}: {facts}, lists {listed}"
 
     def _has_no_source(self) -> bool:
         return any("no usable data" in one["waiting"] for one in self.world.answers())

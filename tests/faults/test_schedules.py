@@ -9,7 +9,8 @@ from lab.faults.running import run_all, story
 @pytest.mark.lab
 def test_a_few_schedules():
     results = list(run_all([2, 4, 5, 10, 11, 14, 15], jobs=3))
-    assert not any(result.failures for result in results), "\n\n".join(map(story, results))
+    failed = [result for result in results if result.failures]
+    assert not failed, "\n\n".join(map(story, failed))
     assert all(result.faults and result.writes for result in results)
 
 
