@@ -49,6 +49,10 @@ def blocker(places: list[Place], mine: Place) -> Place | None:
     raise StepError("our place in the lock's queue has lapsed")
 
 
+def _has_lapsed(etcd: Etcd, lease: str) -> bool:
+    return lease != _NO_LEASE and int(etcd.call("lease/timetolive", ID=lease).get("TTL", 0)) <= 0
+
+
 @dataclass(frozen=True)
 class Held:
     """A place that got the lock. It loses it when its lease lapses, and to `sternpost unlock`."""
@@ -67,11 +71,7 @@ class Held:
             raise FinalError(f"{work} stops here, as it may have lost the cluster lock: {error}") from None
 
     def _confirm(self) -> bool:
-        # etcd deletes the keys of a lapsed lease a little later.
-        if (
-            self.lease != _NO_LEASE
-            and int(self.etcd.call("lease/timetolive", ID=self.lease).get("TTL", 0)) <= 0
-        ):
+        if _has_lapsed(self.etcd, self.lease):  # etcd deletes its keys a little later
             raise FinalError("its lease has lapsed")
         places = queue(self.etcd, self.prefix)
         if self.place not in places:
@@ -96,6 +96,8 @@ def take(
 
     def is_ours() -> bool:
         claims.give_way()
+        if _has_lapsed(etcd, lease):  # a rebuild forgets it, and no wait brings it back
+            raise FinalError("our place in the lock's queue has lapsed")
         etcd.put(f"{prefix}{holder}/{purpose}", encode(mine), lease)
         if other := blocker(queue(etcd, prefix), mine):
             age = (time.time() - other.since) / 60

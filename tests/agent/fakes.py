@@ -7,6 +7,7 @@ from subprocess import CompletedProcess
 
 from sternpost.agent import state
 from sternpost.agent.etcd.client import Etcd
+from sternpost.protocol.errors import StepError
 
 
 class MemoryEtcd(Etcd):
@@ -33,6 +34,8 @@ class MemoryEtcd(Etcd):
         end = b64decode(range_end) or first + b"\0"
         found = [one for one in sorted(self.stored) if first <= one < end][:limit]
         if path == "kv/put":
+            if self.leases.get(lease, 0) < 0:
+                raise StepError("etcdserver: requested lease not found")
             self.stored[first], self.leased[first] = value, lease
         elif path == "kv/deleterange":
             self.stored = {one: text for one, text in self.stored.items() if one not in found}

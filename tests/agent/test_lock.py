@@ -4,6 +4,7 @@ import pytest
 
 from sternpost.agent import lock
 from sternpost.agent.https import UnreachableError
+from sternpost.protocol import progress
 from sternpost.protocol.errors import FinalError
 
 
@@ -50,3 +51,18 @@ def test_a_silent_etcd_confirms_nothing(machine, monkeypatch):
     monkeypatch.setattr(machine.etcd, "call", silence)
     with pytest.raises(FinalError, match="no answer"):
         held.require()
+
+
+def test_a_waiter_stops_at_once_when_a_rebuild_forgets_its_lease(machine, monkeypatch):
+    pauses = []
+
+    def rebuild(seconds):
+        pauses.append(seconds)
+        machine.etcd.leases = dict.fromkeys(machine.etcd.leases, -1)
+        machine.etcd.delete_all(lock.PREFIX)
+        assert len(pauses) == 1
+
+    lock.take(machine.etcd, "b", "reboot", wait=0)
+    monkeypatch.setattr(progress.time, "sleep", rebuild)
+    with pytest.raises(FinalError, match="has lapsed"), lock.held(machine.etcd, "a", "membership"):
+        pytest.fail("it got the lock")
