@@ -47,6 +47,15 @@ def test_backups_rank_by_what_they_hold_and_not_by_the_clock(spec):
     assert listed(spec) == [(file.name, True) for file in files]
 
 
+def test_a_second_member_does_not_replace_the_backup_of_the_same_name(spec, fetch, tmp_path):
+    file = give_backup(spec, 5, plain=snapshot(5, "theirs"))
+    theirs = file.rename(tmp_path / "theirs")
+    give_backup(spec, 5, plain=(ours := snapshot(5, "ours")))
+    assert listed(spec) == [(file.name, True)]  # its comment is remembered from now on
+    catalog.own_store(spec).save(file.name, theirs, "etcd-b")
+    assert fetch() == ours
+
+
 def renamed(spec):
     file = give_backup(spec, 2)
     catalog.own(spec)  # its comment is remembered from now on

@@ -150,7 +150,9 @@ class Directory:
                 shutil.copy(file, partial)
                 run("sync", partial, timeout=600)
                 (target := self.folder / name).parent.mkdir(mode=0o700, exist_ok=True)
-                partial.replace(target)
+                # Two members may save one revision in one second, and readers remember the first.
+                if not target.exists():
+                    partial.replace(target)
                 for folder in {target.parent, self.folder}:
                     sync_folder(folder)
             finally:
