@@ -173,6 +173,20 @@ def test_a_learner_is_a_source_before_it_votes(around, spec, learner):
     assert (states, around.learners) == (["holding"], set())
 
 
+def test_a_learner_that_was_retired_as_it_joined_leaves_again(machine, around, spec, learner):
+    machine.etcd.delete(membership.ADMITTED + spec.name)
+    with pytest.raises(StepError, match="not admitted"):
+        learner()
+    assert list(around.members) == [B, C] and not around.called(PROMOTE)
+
+
+def test_a_seed_says_whom_it_admits_until_its_cluster_does(spec):
+    disk.update(spec, admit={"etcd-b": B}, announcement="restored")
+    assert Agent(spec).answer().admits == ["etcd-b"]
+    disk.update(spec, announcement="")
+    assert Agent(spec).answer().admits == []
+
+
 def test_a_learner_is_compared_only_after_a_linearizable_read(around, learner):
     around.on("kv/range", lambda: around.hashes.update({A: 2}))
     learner()

@@ -71,6 +71,19 @@ def test_a_member_stops_leading_and_can_no_longer_join_before_it_is_removed(mach
     assert admitted(machine) == ["etcd-a", "etcd-b"]
 
 
+def test_a_retired_member_that_heals_under_a_new_id_is_removed_all_the_same(machine, around, shrunk):
+    around.on("lease/grant", lambda: around.ids.update({C: "113"}))
+    membership.shrink(shrunk)
+    assert (list(around.members), admitted(machine)) == ([A, B], ["etcd-a", "etcd-b"])
+
+
+def test_a_retired_member_that_is_between_two_ids_is_barred_before_the_last_look(machine, around, shrunk):
+    del around.members[C]
+    around.on("kv/put", lambda: around.members.update({C: "etcd-c"}))
+    membership.shrink(shrunk)
+    assert around.called(REMOVE) and list(around.members) == [A, B]
+
+
 def admitted(machine):
     return sorted(machine.etcd.items(membership.ADMITTED))
 

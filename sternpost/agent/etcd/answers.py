@@ -161,6 +161,7 @@ class Answer:
     is_failing: bool = False  # at its own part of a rebuild, as with a full disk
     hashes: Agreement = "unknown"
     is_witness: bool = False  # its database is known to be no mere copy of another member's
+    admits: list[str] = field(default_factory=list)  # from a seed, until its cluster's own list is right
     protocol: int = 1
     # For people.
     waiting: str = ""

@@ -17,6 +17,7 @@ Action = Literal[
     "run", "wait", "join", "fence", "accept", "offer", "prove", "condemn", "seed", "release", "refuse"
 ]
 Answers = Mapping[str, Answer]
+NOT_ADMITTED = "not admitted to the cluster: it was removed, or `pulumi up` has not added it yet"
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,13 @@ def decide(me: Answer, others: Answers, order: Order | None, rules: Rules, new_i
         return _after_commit(me, heard, mine)
     if mine:
         return _before_commit(me, heard, mine, order)
-    if any(one.has_leader and one.lineage == newest for one in heard.values()):
-        return Decision("run" if me.state in ("holding", "joining") else "join")
+    if leading := [one for one in heard.values() if one.has_leader and one.lineage == newest]:
+        if me.state in ("holding", "joining"):
+            return Decision("run")
+        # A rebuilt cluster starts with its source's list, which may admit one that has since retired.
+        if any(one.admits and me.name not in one.admits for one in leading):
+            return Decision("wait", NOT_ADMITTED)
+        return Decision("join")
     return _without_leader(me, heard, rules, new_id)
 
 

@@ -12,6 +12,7 @@ from ...protocol.spec import Spec
 from ..system import run
 from . import disk, hashes, membership, wal
 from .client import Etcd, Member, members_known_to
+from .decide import NOT_ADMITTED
 
 _STALL_SECONDS, _BYTES_PER_SECOND = 45, 10 << 20  # a large database takes long to load and to hash
 _progress: dict[tuple[str, int], float] = {}  # since when this learner has had this much
@@ -24,7 +25,7 @@ def join(spec: Spec, serving: list[str]) -> None:
     if etcd.get(membership.ADMITTED + spec.name) != spec.address:
         if record.state == "stale":
             disk.REMOVED.touch()
-        raise StepError("not admitted to the cluster: it was removed, or `pulumi up` has not added it yet")
+        raise StepError(NOT_ADMITTED)
     disk.REMOVED.unlink(missing_ok=True)
     members = etcd.members()
     if other := next((one for one in members if one.is_learner and one.address != spec.address), None):
@@ -127,7 +128,9 @@ def promote(spec: Spec, record: disk.Record, serving: list[str]) -> hashes.Compa
     """Only once it holds what a majority holds, so that a copy of bad data never gets a vote."""
     assert record.stamp
     etcd = Etcd.at(*serving)
-    etcd.get("/")
+    if etcd.get(membership.ADMITTED + spec.name) != spec.address:  # it was retired as it joined
+        etcd.call("cluster/member/remove", ID=record.member_id)
+        raise StepError(NOT_ADMITTED)
     comparison = hashes.compare(etcd.address, {spec.name: spec.address})
     if comparison.clears(spec.name):
         # Before it votes: from then on a write may be acknowledged because this disk has it.

@@ -71,6 +71,7 @@ class Agent:
             is_failing=self.failed in _REBUILDING or not disk.takes_writes(),
             hashes=self.audit.agreement,
             is_witness=disk.is_witness(paths.ETCD_DATA),
+            admits=sorted(record.admit) if record.announcement else [],
             protocol=PROTOCOL,
             waiting=self.waiting,
             holds=self.holds,

@@ -86,13 +86,28 @@ def shrink(spec: Spec) -> None:
     """Removes the members that are no longer wanted, after their clients have moved on."""
     assert spec.etcd
     etcd = health.cluster(spec)
+    _remove_departing(spec, etcd)
+    for address in set(etcd.items(ADMITTED).values()) - set(spec.etcd.members.values()):
+        _bar(etcd, address)
+    _remove_departing(spec, etcd)  # one that was healing has come back under a new id
+    for name in etcd.items(ADMITTED).keys() - spec.etcd.members.keys():
+        etcd.delete(ADMITTED + name)
+
+
+def _remove_departing(spec: Spec, etcd: Etcd) -> None:
     if departing := _departing(spec, etcd):
         with lock.held(etcd, spec.name, "membership") as held:
             for member in departing:
                 held.require()
                 _remove(spec, member)
-    for name in etcd.items(ADMITTED).keys() - spec.etcd.members.keys():
-        etcd.delete(ADMITTED + name)
+
+
+def _bar(etcd: Etcd, address: str) -> None:
+    """Still known as ours if the step dies here, but it can no longer join."""
+    for name, admitted in etcd.items(ADMITTED).items():
+        if admitted == address and not name.endswith(LEAVING):
+            etcd.put(f"{ADMITTED}{name}{LEAVING}", address)
+            etcd.delete(ADMITTED + name)
 
 
 def leave(spec: Spec, staying: dict[str, str]) -> None:
@@ -122,11 +137,7 @@ def _remove(spec: Spec, member: Member) -> None:
             raise FinalError(f"removing {member.name} would leave no healthy quorum")
         if member.id not in down:
             health.move_leadership_from(member.address, heirs)
-        # Still known as ours if this step dies here, but it can no longer join.
-        for name, address in etcd.items(ADMITTED).items():
-            if address == member.address and not name.endswith(LEAVING):
-                etcd.put(f"{ADMITTED}{name}{LEAVING}", address)
-                etcd.delete(ADMITTED + name)
+        _bar(etcd, member.address)
         etcd.call("cluster/member/remove", ID=member.id)
         return True
 
