@@ -12,8 +12,8 @@ from ...protocol.progress import say
 from ...protocol.spec import Json, Spec, Store
 from ...protocol.steps import ETCD_OFFER
 from .. import state
-from ..system import read_file, run, step_in_child, sync_folder, write_file
-from . import archive, backups, catalog, disk, pieces, scratch
+from ..system import host_lock, read_file, run, step_in_child, sync_folder, write_file
+from . import archive, backups, catalog, disk, pieces, scratch, shipper
 from .answers import Lineage, Offer, Proposal, Source
 from .archive import Backup
 from .chain import Chain
@@ -23,6 +23,7 @@ from .stores import Directory, StoreError, open_store
 OFFERED = state.folder("etcd") / "offered.db"
 _CANDIDATE = state.folder("etcd") / "candidate.db"
 _OFFERED_FROM = state.folder("etcd") / "offered-from"
+_SENDING_SECONDS = 60  # a store that lists its files and takes none must not hold up a rebuild for good
 
 
 def offer_in_child(proposal: Proposal) -> Offer:
@@ -80,6 +81,11 @@ def _offer_freshest(search: "_Search", own: list[Backup], known: Lineage) -> Non
         forked=bool(last and last.lineage == base < known and last.reason != "start"),
     )
     search.try_disk(known)
+    try:  # after an outage of the store, they may be all that is left of many minutes
+        with host_lock(shipper.SENDING, _SENDING_SECONDS):
+            pass
+    except StepError:
+        search.skipped.append(f"the changes that {spec.name} could not send")
     # A restore gives up the changes that followed its source.
     search.try_backups(
         spec.etcd.store, usable, [one for one in usable if one.lineage.ordered_at >= known.ordered_at]

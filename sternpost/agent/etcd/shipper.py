@@ -14,6 +14,7 @@ from .client import Status
 
 _REPORT = paths.RUNTIME / "shipping.json"  # its times are monotonic, and so end with this boot
 PAUSE_SECONDS = 10  # between two starts
+SENDING = "sending"  # the host's lock while that process may hold changes which the store lacks
 
 
 def _reported() -> Json:

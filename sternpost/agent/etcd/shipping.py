@@ -51,16 +51,18 @@ class _Session:
     unsent: BinaryIO
     shipped: int = 0  # the revision that the store has
     piece: Piece | None = None  # what is unsent
+    length: int = 0  # of that piece; a read that failed may have left more in the file
     read_at: float = 0  # every write before this has been read
 
     def run(self) -> None:
         if not self._is_our_turn():
             return
         self._start()
-        try:
-            self._follow()
-        finally:  # etcd may be gone for good, and then this is all that is left of those writes
-            wait_for("the backup store", self._has_sent_the_rest, _LAST_SEND_SECONDS, pause=2)
+        with host_lock(shipper.SENDING):
+            try:
+                self._follow()
+            finally:  # etcd may be gone for good, and then this is all that is left of those writes
+                wait_for("the backup store", self._has_sent_the_rest, _LAST_SEND_SECONDS, pause=2)
 
     def _has_sent_the_rest(self) -> bool:
         self.store = catalog.own_store(state.staged("etcd"))  # an edit may have mended it
@@ -135,19 +137,13 @@ class _Session:
         status, at = self.etcd.status(), time.time()
         if self.etcd.status().term != before.term:  # a piece's term ranks it against the members' data
             return
-        length = self.unsent.tell()
-        try:
-            with gzip.GzipFile("", "wb", 1, self.unsent, 0) as packed:
-                for change in watching.changes(
-                    self.etcd, reached, status.revision, self.read_at, round(at, 3)
-                ):
-                    packed.write(json.dumps(change, separators=(",", ":")).encode() + b"\n")
-            if backups.running_stamp(self.spec).copy != self.stamp.copy:
-                raise StepError("the member's data was replaced during the backup")
-        except BaseException:
-            self.unsent.truncate(self.unsent.seek(length))
-            raise
-        self.piece, self.read_at = self._described(status, at), asked_at
+        self.unsent.truncate(self.unsent.seek(self.length))
+        with gzip.GzipFile("", "wb", 1, self.unsent, 0) as packed:
+            for change in watching.changes(self.etcd, reached, status.revision, self.read_at, round(at, 3)):
+                packed.write(json.dumps(change, separators=(",", ":")).encode() + b"\n")
+        if backups.running_stamp(self.spec).copy != self.stamp.copy:
+            raise StepError("the member's data was replaced during the backup")
+        self.piece, self.length, self.read_at = self._described(status, at), self.unsent.tell(), asked_at
 
     def _described(self, status: Status, at: float) -> Piece:
         lineage = self.stamp.lineage
@@ -157,10 +153,11 @@ class _Session:
     def _send(self) -> None:
         if not self.piece:
             return
+        self.unsent.truncate(self.length)
         pieces.pack(self.piece, catalog.key(), self.unsent, _PACKED)
         self.store.save(self.piece.name, _PACKED, f"{self.spec.name}-changes")
         _PACKED.unlink()
-        self.shipped, self.piece = self.piece.revision, None
+        self.shipped, self.piece, self.length = self.piece.revision, None, 0
         self.unsent.truncate(self.unsent.seek(0))
 
     def _send_or_keep(self, safe_at: float) -> None:
@@ -170,7 +167,7 @@ class _Session:
                 raise StoreError("the backup store has room only for the next snapshot")
             self._send()
         except StoreError as error:
-            if self.unsent.tell() > _LARGEST_UNSENT:
+            if self.length > _LARGEST_UNSENT:
                 raise
             shipper.report(error=str(error))
             self.store = catalog.own_store(self.spec)  # its keys may have changed
