@@ -173,10 +173,11 @@ def test_a_learner_is_a_source_before_it_votes(around, spec, learner):
     assert (states, around.learners) == (["holding"], set())
 
 
-def test_a_learner_that_was_retired_as_it_joined_leaves_again(machine, around, spec, learner):
+@pytest.mark.parametrize("starts_over", [False, True])
+def test_a_learner_that_was_retired_as_it_joined_leaves_again(machine, around, spec, learner, starts_over):
     machine.etcd.delete(membership.ADMITTED + spec.name)
     with pytest.raises(StepError, match="not admitted"):
-        learner()
+        joining.join(spec, [B, C]) if starts_over else learner()
     assert list(around.members) == [B, C] and not around.called(PROMOTE)
 
 

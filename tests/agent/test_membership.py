@@ -84,6 +84,12 @@ def test_a_retired_member_that_is_between_two_ids_is_barred_before_the_last_look
     assert around.called(REMOVE) and list(around.members) == [A, B]
 
 
+def test_a_retired_member_is_removed_even_if_the_cluster_has_forgotten_it(machine, around, shrunk):
+    machine.etcd.delete(f"{membership.ADMITTED}etcd-c")
+    membership.shrink(shrunk)
+    assert list(around.members) == [A, B]
+
+
 def admitted(machine):
     return sorted(machine.etcd.items(membership.ADMITTED))
 

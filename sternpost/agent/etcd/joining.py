@@ -22,7 +22,7 @@ def join(spec: Spec, serving: list[str]) -> None:
     etcd = Etcd.at(*serving)
     disk.stop_etcd()
     record = disk.update(spec)  # also shows that the disk takes writes, before the cluster is disturbed
-    if etcd.get(membership.ADMITTED + spec.name) != spec.address:
+    if not _is_admitted_or_leaves(spec, etcd):
         if record.state == "stale":
             disk.REMOVED.touch()
         raise StepError(NOT_ADMITTED)
@@ -70,6 +70,16 @@ def join(spec: Spec, serving: list[str]) -> None:
     disk.allow_start(stamp, f"{spec.name}={peer_url(spec.address)}")
     if _has_missed_its_name(spec, member_id):
         run("systemctl", "restart", "--no-block", "etcd")
+
+
+def _is_admitted_or_leaves(spec: Spec, etcd: Etcd) -> bool:
+    """One that was retired as it joined takes its learner back, which would block all others."""
+    if etcd.get(membership.ADMITTED + spec.name) == spec.address:
+        return True
+    for member in etcd.members():
+        if member.address == spec.address and member.is_learner:
+            etcd.call("cluster/member/remove", ID=member.id)
+    return False
 
 
 def _has_missed_its_name(spec: Spec, member_id: str) -> bool:
@@ -128,8 +138,7 @@ def promote(spec: Spec, record: disk.Record, serving: list[str]) -> hashes.Compa
     """Only once it holds what a majority holds, so that a copy of bad data never gets a vote."""
     assert record.stamp
     etcd = Etcd.at(*serving)
-    if etcd.get(membership.ADMITTED + spec.name) != spec.address:  # it was retired as it joined
-        etcd.call("cluster/member/remove", ID=record.member_id)
+    if not _is_admitted_or_leaves(spec, etcd):
         raise StepError(NOT_ADMITTED)
     comparison = hashes.compare(etcd.address, {spec.name: spec.address})
     if comparison.clears(spec.name):

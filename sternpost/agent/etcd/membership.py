@@ -52,8 +52,8 @@ def require_whole(spec: Spec, offline: Collection[str], but: Collection[str]) ->
 def _departing(spec: Spec, etcd: Etcd) -> list[Member]:
     """Members that somebody else added are left alone."""
     assert spec.etcd
-    admitted, wanted = etcd.items(ADMITTED).values(), spec.etcd.members.values()
-    return [one for one in etcd.members() if one.address in admitted and one.address not in wanted]
+    ours = {*etcd.items(ADMITTED).values(), *spec.etcd.retired.values()}
+    return [one for one in etcd.members() if one.address in ours - set(spec.etcd.members.values())]
 
 
 def grow(spec: Spec, offline: list[str]) -> None:
