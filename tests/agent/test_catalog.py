@@ -56,6 +56,15 @@ def test_a_second_member_does_not_replace_the_backup_of_the_same_name(spec, fetc
     assert fetch() == ours
 
 
+def test_a_backup_that_a_bucket_let_another_member_replace_is_read_anew(spec, fetch):
+    give_backup(spec, 5, plain=snapshot(5, "ours"))
+    catalog.own(spec)  # its comment is remembered from now on
+    give_backup(spec, 5, plain=(theirs := snapshot(5, "theirs")))
+    with pytest.raises(DamagedError):
+        fetch()
+    assert fetch() == theirs
+
+
 def renamed(spec):
     file = give_backup(spec, 2)
     catalog.own(spec)  # its comment is remembered from now on

@@ -78,6 +78,8 @@ def fetch_verified(store: Store, backup: Backup, target: Path) -> str:
         packed.unlink(missing_ok=True)
     checksum = archive.checksum(target)
     if backup.is_signed and checksum != backup.sha256:
+        with contextlib.suppress(OSError):  # another member may have saved its own under this name
+            _COMMENTS.unlink()
         raise DamagedError("its content does not match its signature")
     return checksum
 
