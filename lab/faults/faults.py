@@ -1,6 +1,7 @@
 """The faults. Each strikes some hosts, and gives the function that ends it."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -131,10 +132,16 @@ def copy_disks(world: World, hosts: list[Host]) -> Undo:
     return lambda: None
 
 
+def _has_run_data(host: Host) -> bool:
+    """A new root disk that has only heard of the cluster has a stamp too, which names no copy."""
+    stamp = host.path(paths.ETCD_ALLOWED)
+    return stamp.exists() and bool(json.loads(stamp.read_text())["copy"])
+
+
 def old_copy(world: World, hosts: list[Host]) -> Undo:
     """Only the root disk can tell an old copy, so a host that has just lost that is spared."""
     copied = [host for host in hosts if host.data.image.with_suffix(".old").exists()]
-    knowing = [host for host in copied if host.path(paths.ETCD_ALLOWED).exists()]
+    knowing = [host for host in copied if _has_run_data(host)]
     for host in knowing:
         host.got_old_copy = True
     return _while_off(world, knowing, lambda host: host.data.go_back_to_copy())
