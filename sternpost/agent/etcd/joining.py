@@ -138,7 +138,7 @@ def promote(spec: Spec, record: disk.Record, serving: list[str]) -> hashes.Compa
     """Only once it holds what a majority holds, so that a copy of bad data never gets a vote."""
     assert record.stamp
     etcd = Etcd.at(*serving)
-    if not _is_admitted_or_leaves(spec, etcd):
+    if not _is_admitted_or_leaves(spec, etcd):  # also the linearizable read that the comparison needs
         raise StepError(NOT_ADMITTED)
     comparison = hashes.compare(etcd.address, {spec.name: spec.address})
     if comparison.clears(spec.name):

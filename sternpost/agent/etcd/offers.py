@@ -81,7 +81,7 @@ def _offer_freshest(search: "_Search", own: list[Backup], known: Lineage) -> Non
         forked=bool(last and last.lineage == base < known and last.reason != "start"),
     )
     search.try_disk(known)
-    try:  # after an outage of the store, they may be all that is left of many minutes
+    try:  # after an outage of the store, unsent changes may be all that is left of many minutes
         with host_lock(shipper.SENDING, _SENDING_SECONDS):
             pass
     except StepError:
