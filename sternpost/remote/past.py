@@ -4,7 +4,6 @@ The two speak mutual TLS with the keys that they have already, so what passes he
 """
 
 import contextlib
-import select
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -21,6 +20,7 @@ from .login import Login
 from .together import in_background
 
 _LOOPBACK = "127.0.0.1"
+_ENDED = (OSError, EOFError, paramiko.SSHException)
 
 
 def _transport(client: paramiko.SSHClient) -> paramiko.Transport:
@@ -51,22 +51,24 @@ def _scratch_etcd(member: Login, source: m.BackupName) -> Iterator[tuple[paramik
         yield _transport(client), port.result()
 
 
-def _relay(near: paramiko.Channel, member: paramiko.Transport, port: int) -> None:
-    with (
-        contextlib.suppress(OSError, EOFError, paramiko.SSHException),
-        near,
-        member.open_channel("direct-tcpip", (_LOOPBACK, port), ("", 0)) as far,
-    ):
-        while True:
-            for ready in select.select([near, far], [], [])[0]:
-                if not (data := ready.recv(1 << 16)):
-                    return
-                (far if ready is near else near).sendall(data)
+def _pass_on(source: ssh.Tunnel, target: ssh.Tunnel) -> None:
+    with contextlib.suppress(*_ENDED), contextlib.closing(source), contextlib.closing(target):
+        while data := source.recv(1 << 16):
+            target.sendall(data)
+
+
+def _relay(channel: paramiko.Channel, member: paramiko.Transport, port: int) -> None:
+    """A thread each way. Closing a channel that `select` has seen can end all of its connection's."""
+    with contextlib.suppress(*_ENDED), contextlib.closing(ssh.Tunnel(channel)) as near:
+        far = ssh.Tunnel(member.open_channel("direct-tcpip", (_LOOPBACK, port), ("", 0)))
+        threading.Thread(target=_pass_on, args=(far, near), daemon=True).start()
+        _pass_on(near, far)
 
 
 def read(
     member: Login, control_plane: Login, source: m.BackupName, namespace: str, chosen: list[str]
 ) -> m.Findings:
+    hosts = f"{member.host} and {control_plane.host}"
     with _scratch_etcd(member, source) as (to_member, port), ssh.connected(control_plane) as client:
 
         def accept(channel: paramiko.Channel, *_: object) -> None:
@@ -76,9 +78,13 @@ def read(
             to_member.open_channel("direct-tcpip", (_LOOPBACK, port), ("", 0)).close()
             entrance = _transport(client).request_port_forward(_LOOPBACK, 0, accept)
         except paramiko.SSHException as error:
-            hosts = f"{member.host} and {control_plane.host}"
             raise StepError(
                 f"no tunnel joins {hosts} ({error}); their sshd must allow TCP forwarding"
             ) from None
         given = m.Reading(namespace=namespace, chosen=chosen, etcdPort=entrance)
-        return ssh.call(control_plane, steps.READ_PAST, given)
+        try:
+            return ssh.call(control_plane, steps.READ_PAST, given)
+        finally:
+            # Without its etcd the API server fails in words of its own, or leaves kinds out.
+            if not to_member.is_active() or not _transport(client).is_active():
+                raise StepError(f"the tunnel between {hosts} broke. Nothing was changed; run this again")

@@ -76,8 +76,8 @@ class Bastions(contextlib.ExitStack):
         return transport
 
 
-class _Tunnel:
-    """A channel on which no data follows the close, for which the bastion would end all of its channels.
+class Tunnel:
+    """A channel on which no data follows the close, for which sshd would end the whole connection.
 
     paramiko lets that happen if one thread closes while another sends.
     """
@@ -88,6 +88,13 @@ class _Tunnel:
     def send(self, data: bytes) -> int:
         with self._turn:
             return self._channel.send(data)
+
+    def sendall(self, data: bytes) -> None:
+        with self._turn:
+            self._channel.sendall(data)
+
+    def recv(self, most: int) -> bytes:
+        return self._channel.recv(most)
 
     def close(self) -> None:
         with self._turn:
@@ -106,7 +113,7 @@ def _socket(
         )
         # The bastion's sshd dials, and may be busy.
         channel = transport.open_channel("direct-tcpip", (login.host, login.port), ("", 0), timeout=greeting)
-        return cast(paramiko.Channel, _Tunnel(channel))
+        return cast(paramiko.Channel, Tunnel(channel))
     direct = cleanup.enter_context(socket.create_connection((login.host, login.port), seconds))
     direct.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # so that a host that dies in the middle of a step is noticed
