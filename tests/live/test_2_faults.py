@@ -195,23 +195,55 @@ def test_a_truncated_backup_is_passed_over(cluster, measured):
     assert f"backup {good}" in used and f"unusable: {bad}" in used
 
 
-def test_recovery_waits_for_a_store_that_cannot_be_reached(cluster, measured):
+def block_the_store(stack):
     chain = f"type filter hook output priority 0; tcp dport {services.AWS_PORT} reject;"
-    block = f"table inet drill {{ chain out {{ {chain} }}; }}"
+    for name in stack.members:
+        Host(name).set_firewall(f"table inet drill {{ chain out {{ {chain} }}; }}")
+
+
+def unblock_the_store(stack):
+    for name in stack.members:
+        Host(name).set_firewall("table inet drill; delete table inet drill")
+
+
+def test_recovery_waits_for_a_store_that_cannot_be_reached(cluster, measured):
     with EtcdWriter(cluster) as writer:
         before_backup = max(writer.acknowledged)
         cluster.sternpost("backup")
-        wipe_all(cluster, lambda: [Host(name).set_firewall(block) for name in cluster.members])
+        wipe_all(cluster, lambda: block_the_store(cluster))
         wait_until_said("etcd-b", "the backup store s3://lab-backups cannot be used")
         assert "cannot be used" in cluster.sternpost("status", status=1)
         assert not cluster.is_etcd_whole()
-        for name in cluster.members:
-            Host(name).set_firewall("table inet drill; delete table inet drill")
+        unblock_the_store(cluster)
         seconds = cluster.wait_until_whole()
     assert all(
         number > before_backup
         for number in report(measured, "wipe all, store unreachable", writer, seconds, 120)
     )
+
+
+def test_changes_that_a_store_refused_survive_the_deletion_of_all_data(cluster, measured):
+    leader, hosts = Host(cluster.leader()), [Host(name) for name in cluster.members]
+    with EtcdWriter(cluster) as writer:
+        cluster.sternpost("backup")
+        block_the_store(cluster)
+        writer.wait_for_more(400)  # 20 seconds
+        in_the_outage = max(writer.acknowledged)
+        writer.wait_for_more(300)
+        for host in hosts:  # the hosts stay on, and with them the process that holds the changes
+            host.run("systemctl kill --signal=STOP --kill-whom=main sternpost-member; systemctl stop etcd")
+        for host in hosts:
+            host.run(f"rm -r /{DATA}/*; systemctl kill --signal=CONT --kill-whom=main sternpost-member")
+        wait_until_said(leader.name, "the backup store s3://lab-backups cannot be used")
+        # It is the last to notice that the store is back.
+        leader.run("pkill -STOP -f 'ship-change[s]'")
+        unblock_the_store(cluster)
+        time.sleep(20)
+        leader.run("pkill -CONT -f 'ship-change[s]'")
+        seconds = cluster.wait_until_whole()
+    lost = report(measured, "delete all data while the store fails", writer, seconds, 120)
+    assert all(number > in_the_outage for number in lost)
+    assert "unusable" not in last_recovery(cluster)
 
 
 def test_a_full_disk_fails_a_backup_and_stops_a_member_without_harm(cluster, measured):

@@ -309,9 +309,6 @@ def test_upgrades(labs, measured):
     note(stack, "before")
     first_backup = stack.sternpost("backup").splitlines()[0]
     note(stack, "after")
-    stack.kubernetes["version"] = f"1.{minor(versions[0]) + 2}.0"
-    assert f"upgrade to 1.{minor(versions[0]) + 1} first" in stack.refusal()
-    stack.kubernetes["version"] = versions[0]
 
     def upgrade(name, block, steps, restarted, backups):
         for old, new in itertools.pairwise(steps):
@@ -324,6 +321,10 @@ def test_upgrades(labs, measured):
             assert len(dns_nodes(stack)) == 2
 
     upgrade("etcd", stack.config["etcd"], etcds, MEMBERS, backups=3)
+    # Not earlier, as the old etcd would be the reason for the refusal.
+    stack.kubernetes["version"] = f"1.{minor(versions[0]) + 2}.0"
+    assert f"upgrade to 1.{minor(versions[0]) + 1} first" in stack.refusal()
+    stack.kubernetes["version"] = versions[0]
     upgrade(
         "Kubernetes",
         stack.kubernetes,
