@@ -118,6 +118,17 @@ def test_a_load_balancer_follows_its_group_its_health_check_and_its_security_gro
         second = add_target("cp-b")
         wait_until_served_by(first, second)
         assert ask(lasting) == first.server_address[0]
+    processes.wait_until("both to pass their checks", lambda: len(lab.world.balancers.healthy()) == 2, 30)
+    # Like an API server that is starting, it takes connections and leaves its first check unanswered.
+    with socket.create_server((lab.node("cp-c").address, port)):
+        starting = {"TargetGroupArn": arn, "Targets": [{"Id": lab.instances()["cp-c"]["id"], "Port": port}]}
+        elb.register_targets(**starting)
+        lab.settle()
+        for _ in range(6):
+            with connect() as connection:
+                assert ask(connection) in (first.server_address[0], second.server_address[0])
+        elb.deregister_targets(**starting)
+        lab.settle()
     first.is_ready = False
     wait_until_served_by(second)
     lab.ec2.authorize_security_group_ingress(

@@ -1,6 +1,7 @@
 """Each network load balancer is an haproxy, on addresses of its own on the lab's bridge."""
 
 import itertools
+import re
 import shlex
 import socket
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ global
   nbthread 1
   maxconn 2000
   server-state-file {health}
-  # haproxy takes a new target for healthy until its first check.
+  # So that a new target has its first check at once.
   max-spread-checks 1ms
 defaults
   mode tcp
@@ -184,7 +185,7 @@ class Balancers:
         kinds = ("cfg", "sock", "health", "log")
         config, control, health, log = (self.folder / f"lb-{name}.{kind}" for kind in kinds)
         config.write_text(_PREAMBLE.format(socket=control, health=health) + listeners)
-        health.write_text(_ask(control, "show servers state") or "1\n")  # the format's version, and no server
+        health.write_text(_with_new_targets_down(_ask(control, "show servers state"), listeners))
         command: list[str | Path] = [tools.program("haproxy"), "-db", "-f", config]
         earlier = {path: processes.recall(path) for path in self.folder.glob(f"lb-{name}-*.pid")}
         for path in [path for path, pid in earlier.items() if pid is None]:
@@ -204,6 +205,17 @@ class Balancers:
             return True
 
         processes.wait_until(f"haproxy to start (see {log})", has_taken_over, pause=0.02)
+
+
+def _with_new_targets_down(states: str, listeners: str) -> str:
+    """haproxy would use a new target until its first check fails, and AWS uses none before one passes."""
+    lines = states.strip().splitlines() or ["1"]  # the format's version
+    known = {(row[1], row[3]) for row in map(str.split, lines) if len(row) > 3}
+    for backend, section in re.findall(r"^backend (healthy-\d+)\n((?:  .*\n)*)", listeners, re.MULTILINE):
+        for name, address, port in re.findall(r"server (\S+) ([\d.]+):(\d+)", section):
+            if (backend, name) not in known:
+                lines.append(f"0 {backend} 0 {name} {address} 0 0 1 1 0 8 2 0 6 0 0 0 - {port} - 0 0 - - 0")
+    return "\n".join(lines) + "\n"
 
 
 def _ask(control: Path, question: str) -> str:
