@@ -231,8 +231,10 @@ def test_changes_that_a_store_refused_survive_the_deletion_of_all_data(cluster, 
         in_the_outage = max(writer.acknowledged)
         writer.wait_for_more(300)
         for host in hosts:  # the hosts stay on, and with them the process that holds the changes
-            host.run("systemctl kill --signal=STOP --kill-whom=main sternpost-member; systemctl stop etcd")
+            host.run("systemctl kill --signal=STOP --kill-whom=main sternpost-member")
+            host.run("systemctl stop --no-block etcd; systemctl kill --signal=KILL etcd || true")
         for host in hosts:
+            host.run("systemctl stop etcd")
             host.run(f"rm -r /{DATA}/*; systemctl kill --signal=CONT --kill-whom=main sternpost-member")
         wait_until_said(leader.name, "the backup store s3://lab-backups cannot be used")
         # It is the last to notice that the store is back.
