@@ -213,7 +213,7 @@ def _with_new_targets_down(states: str, listeners: str) -> str:
     known = {(row[1], row[3]) for row in map(str.split, lines) if len(row) > 3}
     for backend, section in re.findall(r"^backend (healthy-\d+)\n((?:  .*\n)*)", listeners, re.MULTILINE):
         for name, address, port in re.findall(r"server (\S+) ([\d.]+):(\d+)", section):
-            if (backend, name) not in known:
+            if (backend, name) not in known:  # a row of `show servers state`: stopped, after a failed check
                 lines.append(f"0 {backend} 0 {name} {address} 0 0 1 1 0 8 2 0 6 0 0 0 - {port} - 0 0 - - 0")
     return "\n".join(lines) + "\n"
 
