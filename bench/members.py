@@ -13,10 +13,13 @@ from .clusters import OURS, STOCK, TLS, etcdctl
 from .measuring import Figures, pair
 
 _LOAD_SECONDS, _IDLE_SECONDS = 8, 60
+# Two runs of one side differ by more than the targets allow, so three pairs would decide nothing.
+_PAIRS = 15
 _TIMERS = ("sternpost-upkeep.timer", "sternpost-backup.timer")
 # The agent's own peak. etcdctl and etcdutl, which it starts, stream the file or map it.
 _PEAK_OF_BACKUP = f"""
-import atexit, resource, runpy, sys
+import atexit, os, resource, runpy, sys
+os._exit = sys.exit  # or the agent would leave without this report
 atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024))
 sys.argv = ["agent", "backup"]
 runpy.run_path("{paths.AGENT}/current", run_name="__main__")
@@ -69,7 +72,7 @@ def etcd() -> Figures:
     clusters.build(stacks.MEMBERS)
     figures = _idle_agent()
     clusters.start_stock()
-    return figures | pair("etcd", lambda: _writes_per_second(OURS), lambda: _writes_per_second(STOCK))
+    return figures | pair("etcd", lambda: _writes_per_second(OURS), lambda: _writes_per_second(STOCK), _PAIRS)
 
 
 def backup() -> Figures:
@@ -125,7 +128,6 @@ def shipping() -> Figures:
     time.sleep(20)
     figures = _agent_under_load()
     _writes_with_shipping(False)  # so that every `up` from here on is a change
-    # Two runs of one side differ by more than the target allows, so three pairs would decide nothing.
     return figures | pair(
-        "shipping", lambda: _writes_with_shipping(True), lambda: _writes_with_shipping(False), times=15
+        "shipping", lambda: _writes_with_shipping(True), lambda: _writes_with_shipping(False), _PAIRS
     )
