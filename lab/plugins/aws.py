@@ -65,7 +65,9 @@ class AwsBridge(Bridge):
             raise Failure(f"the lab's aws plugin does not take the setting {', '.join(sorted(refused))}")
         return {
             "region": os.environ.get("AWS_REGION"),
-            "maxRetries": 2,
+            # Go's SDK drops some answers of a server this near, even twice in a row (see aws/server.py).
+            # The provider's own 25 tries would hide a real error of the simulation for many minutes.
+            "maxRetries": 5,
             **given,
             "s3UsePathStyle": True,
             "skipMetadataApiCheck": True,

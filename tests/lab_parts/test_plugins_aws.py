@@ -5,9 +5,12 @@ import json
 
 import boto3
 import pytest
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from moto.server import ThreadedMotoServer
+from werkzeug.wrappers import Response
 
 from lab import engine
+from lab.aws.server import listen
 
 pytestmark = pytest.mark.tools
 
@@ -243,3 +246,27 @@ def test_import_and_partial_state(tmp_path, endpoint):
     project.write_config({"aws:region": "eu-west-1", "aws:allowedAccountIds": ["111111111111"]})
     with pytest.raises(engine.EngineError, match="account ID not allowed"):
         project.preview()
+
+
+def a_parameter():
+    import pulumi_aws as aws
+
+    aws.ssm.Parameter("one", type="String", value="text")
+
+
+def test_a_call_outlasts_two_failed_tries(tmp_path, request):
+    moto, tries = DomainDispatcherApplication(create_backend_app), []
+
+    def failing(environ, start_response):
+        if environ.get("HTTP_X_AMZ_TARGET", "").endswith("PutParameter"):
+            tries.append(environ["HTTP_AMZ_SDK_INVOCATION_ID"])
+            if len(tries) <= 2:
+                return Response(status=503)(environ, start_response)
+        return moto(environ, start_response)
+
+    server = listen("127.0.0.1", 0, failing)
+    request.addfinalizer(server.shutdown)
+    project = make_project(tmp_path, f"http://127.0.0.1:{server.port}", a_parameter)
+    project.write_config({"aws:region": "eu-west-1"})
+    project.run("up", "--yes", "--skip-preview")
+    assert tries == tries[:1] * 3
