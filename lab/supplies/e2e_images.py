@@ -63,7 +63,7 @@ def _recipes() -> dict[str, Image]:
 
     return {
         "agnhost": image(agnhost, Entrypoint=["/agnhost"], Cmd=["pause"]),
-        "busybox": image(base, Cmd=["sh"]),
+        "busybox": image([*base, Layer({"bin/sh": images.SCRIPTS / "busybox-sh.sh"})], Cmd=["sh"]),
         "etcd": image([*base, Layer({"usr/local/bin/etcd": releases.etcd().programs() / "etcd"})]),
         "glibc-dns-testing": image([*base, tools], Cmd=["bash"]),
         "kitten": web_page("kitten"),

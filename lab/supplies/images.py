@@ -11,7 +11,7 @@ from .oci import Image, Layer
 from .releases import Release
 from .tree import published
 
-_SCRIPTS = Path(__file__).parent / "image-scripts"
+SCRIPTS = Path(__file__).parent / "image-scripts"
 _SOURCE = [path.read_text() for path in (Path(__file__), Path(oci.__file__))]
 
 # Debian's static busybox runs as `pause`, so that no compiler is needed. `wait` reaps orphans.
@@ -54,11 +54,11 @@ def publish_kubernetes_images(release: Release) -> None:
 def coredns_layer() -> Layer:
     if releases.is_current():
         return Layer({"coredns": golang.COREDNS.programs() / "coredns"})
-    return Layer({"usr/local/bin/coredns": tools.program("coredns"), "coredns": _SCRIPTS / "coredns.sh"})
+    return Layer({"usr/local/bin/coredns": tools.program("coredns"), "coredns": SCRIPTS / "coredns.sh"})
 
 
 def _scripts() -> list[str]:
-    return [path.read_text() for path in sorted(_SCRIPTS.iterdir())]
+    return [path.read_text() for path in sorted(SCRIPTS.iterdir())]
 
 
 def publish_common_images() -> None:
@@ -70,7 +70,7 @@ def publish_common_images() -> None:
             base,
             _netfilter(root),
             Layer(with_libraries(root, ["usr/bin/curl", "usr/bin/jq", "usr/bin/ip", "usr/sbin/bridge"])),
-            Layer({"pod-network": _SCRIPTS / "pod-network.sh"}),
+            Layer({"pod-network": SCRIPTS / "pod-network.sh"}),
         ]
         images = [
             Image("busybox", ["1"], [base], {"Cmd": ["sh"]}),
