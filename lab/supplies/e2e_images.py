@@ -87,4 +87,4 @@ def publish_e2e_images() -> None:
         if registry == "registry.k8s.io" and Path(name).name in recipes:
             tags.setdefault(name, []).append(tag)
     wanted = [replace(recipes[Path(name).name], name=name, tags=sorted(tags[name])) for name in sorted(tags)]
-    published("e2e-images", wanted, lambda part: oci.write_images(part, wanted))
+    published("e2e-images", (wanted, images.script_texts()), lambda part: oci.write_images(part, wanted))

@@ -48,7 +48,7 @@ def publish_kubernetes_images(release: Release) -> None:
         ]
         oci.write_images(part, images)
 
-    published(f"images-{version}", (_SOURCE, _scripts(), root, programs, coredns), build)
+    published(f"images-{version}", (_SOURCE, script_texts(), root, programs, coredns), build)
 
 
 def coredns_layer() -> Layer:
@@ -57,7 +57,7 @@ def coredns_layer() -> Layer:
     return Layer({"usr/local/bin/coredns": tools.program("coredns"), "coredns": SCRIPTS / "coredns.sh"})
 
 
-def _scripts() -> list[str]:
+def script_texts() -> list[str]:
     return [path.read_text() for path in sorted(SCRIPTS.iterdir())]
 
 
@@ -78,7 +78,7 @@ def publish_common_images() -> None:
         ]
         oci.write_images(part, images)
 
-    published("images", (_SOURCE, _scripts(), root), build)
+    published("images", (_SOURCE, script_texts(), root), build)
 
 
 def userland() -> Path:
