@@ -89,7 +89,7 @@ def userland() -> Path:
 def base_layer(root: Path) -> Layer:
     """A shell, and the loader that conda-forge's Go programs need although they link no library."""
     busybox = root / "usr/bin/busybox"
-    applets = set(run([busybox, "--list"]).split()) - {"busybox"}
+    applets = sorted(set(run([busybox, "--list"]).split()) - {"busybox"})
     return Layer(
         files={"bin/busybox": busybox, f"lib64/{LOADER}": root / LIBRARIES / LOADER},
         links={"lib": "usr/lib", **{f"bin/{applet}": "busybox" for applet in applets}},
@@ -111,4 +111,4 @@ def with_libraries(root: Path, programs: Sequence[str]) -> dict[str, Path]:
     for program in programs:
         listing = run(debian.loader(root, program, "--list"))
         names |= {f"{LIBRARIES}/{library}" for library in re.findall(r"^\s*(lib\S+) => ", listing, re.M)}
-    return {name: root / name for name in names}
+    return {name: root / name for name in sorted(names)}
