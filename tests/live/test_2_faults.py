@@ -84,8 +84,11 @@ def test_one_rotten_byte_is_condemned_although_a_healthy_member_restarts(cluster
     victim, healthy = cluster.followers()
     ids, database = member_ids(cluster), Host(victim).disk / DATA / "data/member/snap/db"
     cluster.ask_etcd("put", "/rot", "a sound value")
+    # Every commit moves the database's last page, so the value must leave it, or a dead copy may rot instead.
+    for number in range(8):
+        cluster.ask_etcd("put", "/filler", f"filler {number}".ljust(4096))
     with EtcdWriter(cluster) as writer:
-        wait_until("the value to reach the disk", lambda: b"a sound value" in database.read_bytes())
+        wait_until("the values to reach the disk", lambda: b"filler 7" in database.read_bytes())
         with database.open("r+b") as file:
             for found in re.finditer(b"a sound value", file.read()):
                 os.pwrite(file.fileno(), b"A", found.start())
