@@ -104,6 +104,17 @@ class Tunnel:
         return getattr(self._channel, name)
 
 
+class _QuietTransport(paramiko.Transport):
+    """Its thread can fail while it closes a tunnel, and a traceback during Python's exit aborts the process.
+
+    By then, paramiko has saved any error of the connection for the caller.
+    """
+
+    def run(self) -> None:
+        with contextlib.suppress(OSError, EOFError, paramiko.SSHException):
+            super().run()
+
+
 def _socket(
     login: Login, seconds: float, greeting: float, bastions: Bastions | None, cleanup: contextlib.ExitStack
 ) -> socket.socket | paramiko.Channel:
@@ -150,6 +161,7 @@ def connected(
                 look_for_keys=False,
                 timeout=greeting,
                 banner_timeout=greeting,
+                transport_factory=_QuietTransport,  # type: ignore[arg-type]  # the stubs still pass gss_kex
             )
         except paramiko.BadHostKeyException:
             raise UnreachableError(f"{login.host} shows another host key than the pinned one") from None

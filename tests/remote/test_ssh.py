@@ -60,3 +60,26 @@ def test_a_refused_agent_is_not_called_unreachable(monkeypatch, count, hint):
             ssh.connected(Login("a")),
         ):
             pass
+
+
+def test_a_connection_whose_bastion_has_gone_ends_without_a_traceback(monkeypatch):
+    """One that is being printed when Python exits aborts the process, although its step has succeeded."""
+    threads, unhandled = [], []
+
+    def close():
+        if isinstance(thread := threading.current_thread(), paramiko.Transport):
+            threads.append(thread)
+            raise EOFError  # as when a channel sends its close to a bastion that is being closed
+
+    channel = SimpleNamespace(
+        send=len, recv=lambda _: b"", settimeout=lambda _: None, close=close, _closed=False
+    )
+    bastions = SimpleNamespace(transport=lambda *_: SimpleNamespace(open_channel=lambda *_, **__: channel))
+    monkeypatch.setattr(threading, "excepthook", unhandled.append)
+    with (
+        pytest.raises(ssh.UnreachableError),
+        ssh.connected(Login("worker", bastion=Login("b")), 1, 1, bastions),
+    ):
+        pass
+    threads[0].join(5)
+    assert unhandled == []
