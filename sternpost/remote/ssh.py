@@ -105,13 +105,13 @@ class Tunnel:
 
 
 class _QuietTransport(paramiko.Transport):
-    """Its thread can fail while it closes a tunnel, and a traceback during Python's exit aborts the process.
+    """Its thread can fail as the connection ends, and a traceback during Python's exit aborts the process.
 
     By then, paramiko has saved any error of the connection for the caller.
     """
 
     def run(self) -> None:
-        with contextlib.suppress(OSError, EOFError, paramiko.SSHException):
+        with contextlib.suppress(Exception):
             super().run()
 
 
