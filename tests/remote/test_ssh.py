@@ -1,5 +1,6 @@
 """Connections: many through one bastion, and those that are refused."""
 
+import queue
 import socket
 import threading
 from types import SimpleNamespace
@@ -64,11 +65,11 @@ def test_a_refused_agent_is_not_called_unreachable(monkeypatch, count, hint):
 
 def test_a_connection_whose_bastion_has_gone_ends_without_a_traceback(monkeypatch):
     """One that is being printed when Python exits aborts the process, although its step has succeeded."""
-    threads, unhandled = [], []
+    threads, unhandled = queue.Queue(), []
 
     def close():
         if isinstance(thread := threading.current_thread(), paramiko.Transport):
-            threads.append(thread)
+            threads.put(thread)
             raise EOFError  # as when a channel sends its close to a bastion that is being closed
 
     channel = SimpleNamespace(
@@ -81,5 +82,5 @@ def test_a_connection_whose_bastion_has_gone_ends_without_a_traceback(monkeypatc
         ssh.connected(Login("worker", bastion=Login("b")), 1, 1, bastions),
     ):
         pass
-    threads[0].join(5)
+    threads.get(timeout=5).join(5)  # the caller may hear of the end before the thread closes
     assert unhandled == []
